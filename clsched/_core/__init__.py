@@ -1,0 +1,1 @@
+"""The scheduling decisions. Integers in, integers out: nothing here knows a driver."""

@@ -1,0 +1,56 @@
+"""Every hazard in a recorded list of commands, with its reason. No lanes are involved."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from clsched._core.access import Region
+from clsched._core.hazards import Hazards
+
+
+class Use(NamedTuple):
+    region: Region
+    reads: bool
+    writes: bool
+
+
+class Edge(NamedTuple):
+    parent: int
+    child: int
+    reason: str  # "RAW", "WAR", "WAW" or "fence"
+    use: int  # which of the child's uses it is about; -1 for a fence
+
+
+def find_edges(commands: Iterable[tuple[Sequence[Use], bool]]) -> Iterator[Edge]:
+    """The edges among (uses, is a fence) pairs numbered from 0. Their closure orders every hazard."""
+    hazards = Hazards()
+    fence = -1
+    leaves: set[int] = set()  # the commands since the fence that nothing follows yet
+    for child, (uses, is_fence) in enumerate(commands):
+        edges = list(_hazard_edges(hazards, child, uses))
+        leaves.difference_update(edge.parent for edge in edges)
+        if is_fence:
+            edges += [Edge(leaf, child, "fence", -1) for leaf in sorted(leaves)]
+        if fence >= 0 and not any(edge.parent > fence for edge in edges):
+            edges.append(Edge(fence, child, "fence", -1))
+        yield from edges
+        if is_fence:
+            fence, leaves = child, set()
+        else:
+            leaves.add(child)
+        # Each command counts as a lane of its own, so that no reader hides another.
+        reads = [use.region for use in uses if not use.writes]
+        hazards.record(child + 1, child, reads, [use.region for use in uses if use.writes])
+
+
+def _hazard_edges(hazards: Hazards, child: int, uses: Sequence[Use]) -> Iterator[Edge]:
+    for index, use in enumerate(uses):
+        for segment in hazards.segments[use.region]:
+            if segment.writer and use.reads:
+                yield Edge(segment.writer - 1, child, "RAW", index)
+            if use.writes:
+                if segment.writer:
+                    yield Edge(segment.writer - 1, child, "WAW", index)
+                for reader in segment.readers:
+                    yield Edge(reader, child, "WAR", index)

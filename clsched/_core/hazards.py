@@ -1,0 +1,127 @@
+"""Which earlier commands a new one conflicts with."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+
+from clsched._core.access import END, Region
+
+MAX_SEGMENTS = 4096
+"""Per storage. Beyond it a range grows to the segments that it touches, which only adds order."""
+
+SWEEP_AFTER = 16384
+"""Lookups of new regions between two sweeps of what has retired."""
+
+
+class Segment:
+    """Bytes with one history: the last writer (0 for none) and each lane's newest reader since."""
+
+    __slots__ = ("writer", "readers")
+
+    def __init__(self, writer: int, readers: dict[int, int]) -> None:
+        self.writer = writer
+        self.readers = readers
+
+    def is_retired(self, retired: int) -> bool:
+        return max(self.readers.values(), default=self.writer) <= retired
+
+
+class _Storage:
+    """`segments[i]` covers the bytes from `starts[i]` to the next start."""
+
+    __slots__ = ("starts", "segments", "cached")
+
+    def __init__(self, starts: list[int], segments: list[Segment]) -> None:
+        self.starts = starts
+        self.segments = segments
+        self.cached: list[Region] = []
+
+    def split(self, at: int) -> bool:
+        index = bisect_right(self.starts, at)
+        if self.starts[index - 1] == at or at >= END or len(self.starts) >= MAX_SEGMENTS:
+            return False
+        old = self.segments[index - 1]
+        self.segments.insert(index, Segment(old.writer, old.readers.copy()))
+        self.starts.insert(index, at)
+        return True
+
+
+class SegmentMap(dict[Region, list[Segment]]):
+    """The segments under each region. A hit is one dict lookup; a miss splits the storage."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.storages: dict[int, _Storage] = {}
+        self.misses = 0
+
+    def __missing__(self, region: Region) -> list[Segment]:
+        self.misses += 1
+        if region.start >= region.end:
+            return []
+        storage = self.storages.get(region.key)
+        if storage is None:
+            storage = self.storages[region.key] = _Storage([0], [Segment(0, {})])
+        if storage.split(region.start) | storage.split(region.end):
+            for stale in storage.cached:
+                self.pop(stale, None)
+            storage.cached.clear()
+        first = bisect_right(storage.starts, region.start) - 1
+        storage.cached.append(region)
+        found = self[region] = storage.segments[first : bisect_left(storage.starts, region.end)]
+        return found
+
+    def without(self, retired: int) -> SegmentMap:
+        """A map that has forgotten the commands up to `retired`."""
+        kept = SegmentMap()
+        for key, storage in self.storages.items():
+            starts: list[int] = []
+            segments: list[Segment] = []
+            in_gap = False
+            for start, segment in zip(storage.starts, storage.segments, strict=True):
+                is_gap = segment.is_retired(retired)
+                if not (is_gap and in_gap):
+                    starts.append(start)
+                    segments.append(segment)
+                in_gap = is_gap
+            if len(segments) > 1 or not in_gap:
+                kept.storages[key] = _Storage(starts, segments)
+        return kept
+
+
+class Hazards:
+    """The history of all storage, bounded by the commands in flight. Commands are positive integers."""
+
+    def __init__(self) -> None:
+        self.segments = SegmentMap()
+
+    def parents(self, reads: Iterable[Region], writes: Iterable[Region]) -> list[int]:
+        """The commands that must finish first, with repeats. Every other hazard follows from them."""
+        found: list[int] = []
+        segments = self.segments
+        for region in reads:
+            for segment in segments[region]:
+                if segment.writer:
+                    found.append(segment.writer)  # RAW
+        for region in writes:
+            for segment in segments[region]:
+                if segment.readers:
+                    found += segment.readers.values()  # WAR; each reader follows the writer
+                elif segment.writer:
+                    found.append(segment.writer)  # WAW
+        return found
+
+    def record(self, command: int, lane: int, reads: Iterable[Region], writes: Iterable[Region]) -> None:
+        segments = self.segments
+        for region in reads:
+            for segment in segments[region]:
+                segment.readers[lane] = command
+        for region in writes:
+            for segment in segments[region]:
+                segment.writer = command
+                if segment.readers:
+                    segment.readers = {}
+
+    def sweep(self, retired: int) -> None:
+        if self.segments.misses >= SWEEP_AFTER:
+            self.segments = self.segments.without(retired)
