@@ -1,0 +1,1 @@
+"""The only place that knows pyopencl's private names, and what drivers need."""

@@ -1,0 +1,76 @@
+"""How many lanes suit a device."""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+import sys
+from typing import Any
+
+import pyopencl as cl
+
+from clsched._core.planner import MAX_LANES
+from clsched._driver import tuning
+from clsched._errors import BadType, BadValue
+
+_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
+_NVIDIA = 0x10DE
+
+
+def _nvidia_driver_is_loaded() -> bool:
+    if sys.platform == "win32":
+        return bool(ctypes.windll.kernel32.GetModuleHandleW("nvopencl64.dll"))
+    try:
+        ctypes.CDLL("libnvidia-opencl.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
+
+
+# NVIDIA's driver reads the variable once, as it starts, and otherwise runs 8 queues at a time.
+raised_too_late = _CONNECTIONS not in os.environ and _nvidia_driver_is_loaded()
+os.environ.setdefault(_CONNECTIONS, "32")
+
+
+def nvidia_connections() -> int:
+    value = os.environ.get(_CONNECTIONS, "")
+    return 8 if raised_too_late or not value.isdecimal() else min(max(int(value), 1), 32)
+
+
+def is_nvidia(device: cl.Device) -> bool:
+    return device.vendor_id == _NVIDIA
+
+
+def has_unified_memory(device: cl.Device) -> bool:
+    return bool(device.type & cl.device_type.CPU or device.host_unified_memory)
+
+
+def identity(device: cl.Device) -> str:
+    return f"{device.platform.name.strip()}: {device.name.strip()}"
+
+
+def checked_lanes(lanes: Any, origin: str = "lanes") -> int:
+    complaint = f"{origin} must be a whole number from 1 to {MAX_LANES}, not {lanes!r}"
+    if isinstance(lanes, bool) or not hasattr(lanes, "__index__"):
+        raise BadType(complaint)
+    if not 1 <= lanes <= MAX_LANES:
+        raise BadValue(complaint)
+    return operator.index(lanes)
+
+
+def lanes_from_environment() -> int | None:
+    text = os.environ.get("CLSCHED_LANES", "").strip()
+    if not text:
+        return None
+    if not text.isdecimal():
+        raise BadValue(f"CLSCHED_LANES must be a whole number from 1 to {MAX_LANES}, not {text!r}")
+    return checked_lanes(int(text), "CLSCHED_LANES")
+
+
+def default_lanes(device: cl.Device) -> int:
+    return (
+        lanes_from_environment()
+        or tuning.saved_lanes(identity(device))
+        or (nvidia_connections() if is_nvidia(device) else 4)
+    )

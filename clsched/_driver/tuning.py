@@ -1,0 +1,52 @@
+"""The lane counts that `clsched doctor --save` stores."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from clsched._core.planner import MAX_LANES
+from clsched._errors import Error, warn
+from clsched._files import config_dir, write_atomically
+
+FORMAT = "clsched-tuning"
+VERSION = 1
+
+
+def path() -> Path:
+    return config_dir() / "tuning.json"
+
+
+def _load() -> dict[str, Any]:
+    try:
+        stored = json.loads(path().read_bytes())
+        if stored["format"] != FORMAT:
+            raise ValueError("it is another program's file")
+        if stored["version"] != VERSION:
+            raise ValueError(f"it has format version {stored['version']}, and this clsched reads {VERSION}")
+        for name, entry in stored["devices"].items():
+            if type(entry["lanes"]) is not int or not 1 <= entry["lanes"] <= MAX_LANES:
+                raise ValueError(f"the lanes of {name} are not a whole number from 1 to {MAX_LANES}")
+    except FileNotFoundError:
+        return {"format": FORMAT, "version": VERSION, "devices": {}}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise Error(f"cannot use {path()}: {cause}. Correct or delete it.") from error
+    return stored
+
+
+def saved_lanes(device: str) -> int | None:
+    try:
+        return _load()["devices"].get(device, {}).get("lanes")
+    except Error as error:
+        warn(f"{error} The built-in lane count is used.")
+        return None
+
+
+def save_lanes(lanes: dict[str, int]) -> None:
+    """Other devices' entries are kept, and a file that cannot be read is never overwritten."""
+    stored = _load()
+    stored["devices"].update({device: {"lanes": count} for device, count in lanes.items()})
+    path().parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path(), json.dumps(stored, indent=2) + "\n")

@@ -1,0 +1,1 @@
+"""Kernel source in, the access of each argument out."""

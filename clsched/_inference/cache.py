@@ -1,0 +1,57 @@
+"""A disk cache that may be damaged, shared or read-only: each of those is just a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from clsched._files import cache_dir, write_atomically
+
+_FILES_PER_FOLDER = 64  # in each of 256 folders
+
+log = logging.getLogger("clsched")
+
+
+@functools.cache
+def _code_version() -> bytes:
+    """An answer is only as good as the code that gave it."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+
+
+def key(*parts: object) -> str:
+    return hashlib.sha256(_code_version() + ascii(parts).encode()).hexdigest()
+
+
+def _path(key: str) -> Path:
+    return cache_dir() / "access" / key[:2] / key[2:]
+
+
+def _seal(key: str, text: str) -> str:
+    return hashlib.sha256((key + text).encode()).hexdigest()
+
+
+def load(key: str) -> Any:
+    try:
+        seal, _, text = _path(key).read_text("ascii").partition("\n")
+    except (OSError, ValueError):
+        return None
+    return json.loads(text) if seal == _seal(key, text) else None
+
+
+def store(key: str, value: Any) -> None:
+    path, text = _path(key), json.dumps(value)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, f"{_seal(key, text)}\n{text}")
+    except OSError as error:
+        log.info("the analysis is not cached: %s", error)
+        return
+    with contextlib.suppress(OSError):  # another process may be pruning too
+        for old in sorted(path.parent.iterdir(), key=lambda file: file.stat().st_mtime)[:-_FILES_PER_FOLDER]:
+            old.unlink()

@@ -1,0 +1,77 @@
+"""The part of OpenCL C that clang does not build in: types and constants.
+
+Only names and types matter to the analysis. A constant that a conditional tests gets its value from the device.
+"""
+
+from __future__ import annotations
+
+import functools
+
+_SCALARS = "char uchar short ushort int uint long ulong float double half"
+_WIDTHS = (2, 3, 4, 8, 16)
+
+_TYPES = """
+typedef unsigned char uchar; typedef unsigned short ushort; typedef unsigned int uint; typedef unsigned long ulong;
+typedef __SIZE_TYPE__ size_t; typedef __PTRDIFF_TYPE__ ptrdiff_t;
+typedef __INTPTR_TYPE__ intptr_t; typedef __UINTPTR_TYPE__ uintptr_t;
+typedef uint cl_mem_fence_flags;
+int printf(__constant const char *, ...);
+#define NULL ((void *)0)
+#define __kernel_exec(width, type) __kernel
+#define kernel_exec(width, type) __kernel
+#define ATOMIC_VAR_INIT(value) (value)
+#if __OPENCL_C_VERSION__ >= 200
+typedef enum { memory_scope_work_item, memory_scope_work_group, memory_scope_device, memory_scope_all_svm_devices,
+               memory_scope_all_devices = memory_scope_all_svm_devices, memory_scope_sub_group } memory_scope;
+typedef enum { memory_order_relaxed, memory_order_acquire = 2, memory_order_release, memory_order_acq_rel,
+               memory_order_seq_cst } memory_order;
+#endif
+"""
+
+_INTEGERS = """
+CHAR_BIT=8 CHAR_MAX=127 CHAR_MIN=(-128) SCHAR_MAX=127 SCHAR_MIN=(-128) UCHAR_MAX=255 SHRT_MAX=32767
+SHRT_MIN=(-32768) USHRT_MAX=65535 INT_MAX=2147483647 INT_MIN=(-INT_MAX-1) UINT_MAX=4294967295U
+LONG_MAX=9223372036854775807L LONG_MIN=(-LONG_MAX-1) ULONG_MAX=18446744073709551615UL
+FP_ILOGB0=INT_MIN FP_ILOGBNAN=INT_MAX ATOMIC_FLAG_INIT=0
+CLK_LOCAL_MEM_FENCE=1 CLK_GLOBAL_MEM_FENCE=2 CLK_IMAGE_MEM_FENCE=4
+CLK_NORMALIZED_COORDS_FALSE=0 CLK_NORMALIZED_COORDS_TRUE=1 CLK_ADDRESS_NONE=0 CLK_ADDRESS_CLAMP_TO_EDGE=2
+CLK_ADDRESS_CLAMP=4 CLK_ADDRESS_REPEAT=6 CLK_ADDRESS_MIRRORED_REPEAT=8 CLK_FILTER_NEAREST=16 CLK_FILTER_LINEAR=32
+"""
+_IMAGE_FORMATS = """
+R A RG RA RGB RGBA BGRA ARGB INTENSITY LUMINANCE Rx RGx RGBx DEPTH SNORM_INT8 SNORM_INT16 UNORM_INT8 UNORM_INT16
+UNORM_SHORT_565 UNORM_SHORT_555 UNORM_INT_101010 SIGNED_INT8 SIGNED_INT16 SIGNED_INT32 UNSIGNED_INT8
+UNSIGNED_INT16 UNSIGNED_INT32 HALF_FLOAT FLOAT
+"""
+_MATHS = "E LOG2E LOG10E LN2 LN10 PI PI_2 PI_4 1_PI 2_PI 2_SQRTPI SQRT2 SQRT1_2"
+_PRECISION = "DIG MANT_DIG MAX_10_EXP MAX_EXP MIN_10_EXP MIN_EXP RADIX"
+
+FEATURES = [
+    f"__opencl_c_{feature}"
+    for feature in (
+        "atomic_order_acq_rel",
+        "atomic_order_seq_cst",
+        "atomic_scope_all_devices",
+        "atomic_scope_device",
+        "work_group_collective_functions",
+    )
+]
+
+
+@functools.cache
+def prelude() -> str:
+    lines = ["#pragma OPENCL EXTENSION cl_khr_fp16 : enable", _TYPES]
+    types = ["size_t", "ptrdiff_t", "intptr_t", "uintptr_t"]
+    for scalar in _SCALARS.split():
+        types += [scalar, *(f"{scalar}{n}" for n in _WIDTHS)]
+        lines += [f"typedef {scalar} {scalar}{n} __attribute__((ext_vector_type({n})));" for n in _WIDTHS]
+    macros = {f"as_{name}(x)": f"__builtin_astype((x), {name})" for name in types}
+    macros |= dict(pair.split("=") for pair in _INTEGERS.split())
+    macros |= {f"CLK_{name}": str(value) for value, name in enumerate(_IMAGE_FORMATS.split())}
+    macros |= {"MAXFLOAT": "1.0f", "HUGE_VALF": "1.0f", "INFINITY": "1.0f", "NAN": "1.0f", "HUGE_VAL": "1.0"}
+    for prefix, suffix, one in (("FLT", "_F", "1.0f"), ("DBL", "", "1.0"), ("HALF", "_H", "((half)1)")):
+        macros |= {f"M_{name}{suffix}": one for name in _MATHS.split()}
+        macros |= {f"{prefix}_{name}": one for name in ("MAX", "MIN", "EPSILON")}
+        macros |= {f"{prefix}_{name}": f"__DBL_{name}__" for name in _PRECISION.split()}
+        macros[f"{prefix}_RADIX"] = "2"
+    macros |= dict.fromkeys(FEATURES, "1")
+    return "\n".join(lines + [f"#define {name} {value}" for name, value in macros.items()]) + "\n"
