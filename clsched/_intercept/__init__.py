@@ -1,0 +1,1 @@
+"""Patches pyopencl, and turns its calls into commands."""

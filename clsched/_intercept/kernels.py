@@ -1,0 +1,229 @@
+"""Kernel launches: arguments are noted as they are set, and the enqueue is scheduled.
+
+Plain queues pass through here too, so every step that they take is counted in nanoseconds.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clsched._driver import calls
+from clsched._driver.calls import nd_range, set_arg_bytes, set_bytes, set_numbers, set_objects
+from clsched._driver.calls import set_arg as set_one
+from clsched._runtime import programs
+from clsched._runtime.arguments import Bytes, bind, plain_value
+from clsched._runtime.details import Launch
+from clsched._runtime.flight import LIVE
+from clsched._runtime.marks import Mark, Parameter
+from clsched._runtime.scheduler import LOCK, SAMPLE_MASK, export
+
+_REFUSED = (cl.Error, RuntimeError, TypeError)
+_scalar = np.generic
+_OURS = (Mark, Parameter)
+
+
+def __call__(self: Any, *args: Any, **kwargs: Any) -> cl.Event:
+    """Threads share pyopencl's cached kernels, and must not get between one's arguments and its enqueue."""
+    with (self._clsched or bind(self)).lock:
+        return self._clsched_invoke(self, *args, **kwargs)
+
+
+def _set_enqueue_and_set_args(self: Any, enqueue: Any, set_args: Any) -> None:
+    calls.set_invokers(self, enqueue, set_args)
+    self._clsched_invoke = enqueue  # saves the trip through C++
+    (self._clsched or bind(self)).merge()
+
+
+def _set_arg_multi(self: Any, pairs: tuple[Any, ...]) -> None:
+    binding = self._clsched or bind(self)
+    try:
+        if len(pairs) == binding.untyped:
+            # pyopencl finds out that a numpy scalar is none of five other things by as many C++ exceptions.
+            for at in range(0, len(pairs), 2):
+                value = pairs[at + 1]
+                if isinstance(value, _scalar):
+                    set_arg_bytes(self, pairs[at], value)
+                elif isinstance(value, _OURS):
+                    _set(self, pairs[at], value.value)
+                else:
+                    set_one(self, pairs[at], value)
+        else:
+            set_objects(self, pairs)
+    except _REFUSED:
+        _set_again(self, set_objects, pairs)
+    binding.objects = pairs
+
+
+def _set_arg_buf_multi(self: Any, pairs: tuple[Any, ...]) -> None:
+    try:
+        set_bytes(self, pairs)
+    except _REFUSED:
+        _set_again(self, set_bytes, pairs)
+    (self._clsched or bind(self)).bytes = pairs
+
+
+def _set_arg_buf_pack_multi(self: Any, triples: tuple[Any, ...]) -> None:
+    try:
+        set_numbers(self, triples)
+    except _REFUSED:
+        _set_again(self, set_numbers, triples)
+    (self._clsched or bind(self)).numbers = triples
+
+
+def _set_again(kernel: Any, setter: Any, items: tuple[Any, ...]) -> None:
+    """Without our own kinds of argument. If it still fails, that is pyopencl's error, and some were set."""
+    try:
+        setter(kernel, tuple(map(plain_value, items)))
+    except BaseException as error:
+        (kernel._clsched or bind(kernel)).forget()
+        raise error from None
+
+
+def _set(kernel: cl.Kernel, index: int, value: Any) -> None:
+    (set_arg_bytes if isinstance(value, _scalar) else set_one)(kernel, index, value)
+
+
+def set_arg(self: Any, arg_index: int, arg: Any) -> None:
+    _set(self, arg_index, plain_value(arg))
+    (self._clsched or bind(self)).set(arg_index, arg)
+
+
+def _set_arg_buf(self: Any, index: int, value: Any) -> None:
+    set_arg_bytes(self, index, plain_value(value))
+    (self._clsched or bind(self)).set(index, Bytes(value))
+
+
+def _set_arg_null(self: Any, index: int) -> None:
+    set_arg(self, index, None)
+
+
+def set_args(self: Any, *args: Any, **kwargs: Any) -> None:
+    calls.set_args(self, *args, **kwargs)
+    binding = self._clsched or bind(self)
+    binding.merge()
+    binding.parameters = any(isinstance(arg, Parameter) for arg in args)
+
+
+def enqueue_nd_range_kernel(
+    queue: Any,
+    kernel: Any,
+    global_work_size: Any,
+    local_work_size: Any,
+    global_work_offset: Any = None,
+    wait_for: Any = None,
+    g_times_l: bool = False,
+    allow_empty_ndrange: bool = False,
+) -> cl.Event:
+    try:
+        scheduler = queue._clsched
+        binding = kernel._clsched or bind(kernel)
+    except AttributeError:  # let pyopencl say what it expected
+        return nd_range(queue, kernel, global_work_size, local_work_size)
+    if binding.parameters:
+        binding.refresh_parameters(kernel)
+
+    if scheduler is None or scheduler.direct:
+        if wait_for and LIVE:
+            wait_for = export(wait_for)
+        event = None
+        if scheduler is None:
+            event = nd_range(
+                queue, kernel, global_work_size, local_work_size, global_work_offset, wait_for,
+                g_times_l, allow_empty_ndrange,
+            )  # fmt: skip
+        else:
+            with LOCK:
+                if scheduler.direct:
+                    event = nd_range(
+                        scheduler.entry, kernel, global_work_size, local_work_size, global_work_offset, wait_for,
+                        g_times_l, allow_empty_ndrange,
+                    )  # fmt: skip
+                    counts = scheduler.counts
+                    counts.passed_through = count = counts.passed_through + 1
+                    if not count & SAMPLE_MASK:
+                        scheduler.sample(event)
+        if event is not None:
+            if binding.objects:  # do not keep them alive, and do not pay to describe them
+                binding.objects = ()
+                binding.values.clear()
+            binding.pooled = ()
+            return event
+
+    sizes = (global_work_size, local_work_size, global_work_offset)
+    return _schedule(scheduler, kernel, binding, sizes, wait_for, g_times_l, allow_empty_ndrange)
+
+
+def _schedule(
+    scheduler: Any, kernel: Any, binding: Any, sizes: Any, wait_for: Any, g_times_l: bool, allow_empty: bool
+) -> cl.Event:
+    """Apart from its caller, because a closure would slow down every path through that."""
+    global_size, local_size, offset = sizes
+    if scheduler.watchers:
+        objects = (*binding.objects[1::2], *binding.pooled)
+        command = binding.command(kernel, True)
+        command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
+    else:
+        command = binding.command(kernel, False)
+    command.call = lambda lane, events: nd_range(
+        lane, kernel, global_size, local_size, offset, events, g_times_l, allow_empty
+    )
+    return scheduler.submit(command, wait_for)
+
+
+def _noting_source(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Headers are read as the program is built: they may be edited or gone by its first launch."""
+
+    @functools.wraps(build)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = build(self, *args, **kwargs)
+        programs.register(self._get_prg(), vars(self).get("_source"), just_built=True)
+        return result
+
+    return wrapper
+
+
+def _memoised(generate: Callable[..., Any]) -> Callable[..., Any]:
+    """`program.name` makes a new Kernel each time, and pyopencl would read its invoker from disk for each."""
+
+    @functools.lru_cache(maxsize=4096)
+    def cached(*args: Any, devs: tuple[cl.Device, ...], **kwargs: Any) -> Any:
+        return generate(*args, devs=list(devs), **kwargs)
+
+    @functools.wraps(generate)
+    def wrapper(name: str, passed: int, count: int, types: Any, *args: Any, **kwargs: Any) -> Any:
+        if types is not None or "devs" not in kwargs:
+            return generate(name, passed, count, types, *args, **kwargs)
+        return cached(name, passed, count, types, *args, **kwargs | {"devs": tuple(kwargs["devs"])})
+
+    return wrapper
+
+
+def expectations() -> None:
+    import pyopencl.invoker
+
+    calls.expect(pyopencl.invoker, "generate_enqueue_and_set_args")
+    calls.expect(cl.Program, "_get_prg")
+    parameters = "queue kernel global_work_size local_work_size global_work_offset wait_for"
+    calls.expect_parameters("enqueue_nd_range_kernel", [*parameters.split(), "g_times_l", "allow_empty_ndrange"])
+
+
+def patch() -> list[tuple[Any, Any]]:
+    import pyopencl.invoker
+
+    kernel: Any = cl.Kernel
+    kernel._clsched = None
+    kernel._clsched_invoke = staticmethod(calls.kernel_call)
+    for method in (
+        __call__, set_arg, set_args, _set_arg_multi, _set_arg_buf_multi, _set_arg_buf_pack_multi,
+        _set_arg_buf, _set_arg_null, _set_enqueue_and_set_args,
+    ):  # fmt: skip
+        setattr(kernel, method.__name__, method)
+    kernel._set_arg_svm = set_arg
+    cl.Program.build = _noting_source(cl.Program.build)  # type: ignore[method-assign]
+    generate = pyopencl.invoker.generate_enqueue_and_set_args
+    return [(nd_range, enqueue_nd_range_kernel), (generate, _memoised(generate))]

@@ -1,0 +1,1 @@
+load_profile=profile=None

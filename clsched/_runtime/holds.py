@@ -1,0 +1,42 @@
+"""Keeps pooled blocks from their pool until their command retires.
+
+A pool reissues a block at once, which would chain independent work through it. Hazards follow the handle,
+so this is for speed alone: a hold may be dropped at any moment, even by the garbage collector in the middle
+of one of these methods.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import Any
+
+MAX_BYTES = 1 << 30
+
+
+class Holds:
+    def __init__(self, device_memory: int) -> None:
+        self._limit = min(MAX_BYTES, device_memory // 16)
+        self._bytes = 0
+        self.held: OrderedDict[int, tuple[int, int, Any]] = OrderedDict()  # id: (last command, size, object)
+
+    def add(self, command: int, sized: Iterable[tuple[int, Any]]) -> None:
+        held = self.held
+        if not held:
+            self._bytes = 0
+        for size, value in sized:
+            if held.pop(id(value), None) is None:
+                self._bytes += size
+            held[id(value)] = (command, size, value)
+        self.release(0)
+
+    def release(self, retired: int) -> None:
+        """Drop what has retired, and the oldest of the rest while over the limit."""
+        try:
+            while self.held:
+                key = next(iter(self.held))
+                if self.held[key][0] > retired and self._bytes <= self._limit:
+                    break
+                self._bytes -= self.held.pop(key)[1]
+        except (KeyError, StopIteration, RuntimeError):  # cleared under our feet
+            pass

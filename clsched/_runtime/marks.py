@@ -1,0 +1,84 @@
+"""Kernel arguments of our own: access marks, and scalars that a replay can change."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clsched._core.access import Access, Region
+from clsched._errors import BadType, BadValue
+from clsched._runtime.memory import Memory, describe, is_memory
+
+
+class Claim(NamedTuple):
+    """A mark, without the object that it keeps alive."""
+
+    memory: Memory
+    region: Region
+    access: Access
+
+
+class Mark:
+    """A memory argument with the access that the caller vouches for."""
+
+    __slots__ = ("value", "claim")
+
+    def __init__(self, value: Any, access: Access, offset: int, size: int | None) -> None:
+        call = f"clsched.{access.value}"
+        if not is_memory(value):
+            hint = " (pass `array.data`)" if hasattr(value, "base_data") else ""
+            raise BadType(f"{call} takes a buffer, an image or SVM, not {type(value).__name__}{hint}")
+        memory = describe(value)
+        region: Region = memory
+        if offset != 0 or size is not None:
+            try:
+                offset = operator.index(offset)
+                size = memory.size - offset if size is None else operator.index(size)
+            except TypeError:
+                raise BadType(f"{call}: offset and size are whole numbers of bytes, not {offset!r} and {size!r}") from None
+            if memory.kind in ("image", "pipe"):
+                raise BadValue(f"{call}: an image or a pipe has no byte ranges")
+            if not 0 <= offset <= offset + size <= memory.size:
+                raise BadValue(
+                    f"{call}: the range of offset {offset} and size {size} is outside the buffer's {memory.size} bytes"
+                )
+            start = offset + (memory.handle if memory.kind == "svm" else memory.start)
+            region = Region(memory.key, start, start + size)
+        self.value = value
+        self.claim = Claim(memory, region, access)
+
+
+class Parameter:
+    """A scalar kernel argument whose `value` may change between launches, and between replays of a tick."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, value: np.generic) -> None:
+        if not isinstance(value, (np.number, np.void)):
+            raise BadType(f"a Parameter holds a sized numpy scalar such as np.float32(0.1), not {value!r}")
+        self._value: Any = value.copy()
+
+    @property
+    def value(self) -> Any:
+        """Keeps the type that the Parameter was made with."""
+        return self._value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        dtype = self._value.dtype
+        try:
+            if dtype.kind in "iu":
+                value = operator.index(value)
+            elif dtype.kind != "V" and np.asarray(value).dtype.kind not in "biuf" + dtype.kind:
+                raise TypeError("it is not such a number")
+            new = np.array(value, dtype)
+            if new.shape or (dtype.kind in "iu" and new.item() != value):
+                raise ValueError("it does not fit")
+        except (TypeError, ValueError, OverflowError) as error:
+            raise BadValue(f"a Parameter of type {dtype} cannot hold {value!r}: {error}") from None
+        self._value = new[()]
+
+    def __repr__(self) -> str:
+        return f"clsched.Parameter({self._value!r})"

@@ -1,0 +1,141 @@
+"""From Python objects to the storage behind them.
+
+A cl_mem's storage is its root's handle. A driver may reuse a handle, which can only add order. Everything
+with a host address (SVM, USE_HOST_PTR buffers, the arrays of copies) is one storage, ranged by address.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clsched._core.access import END, Region
+from clsched._driver import calls
+
+HOST = 0
+ALL_HOST_MEMORY = Region(HOST)
+
+_INFO = cl.mem_info
+_get_info: Any = cl.MemoryObjectHolder.get_info
+
+on_new_storage: list[Callable[[int], None]] = []
+"""Told of each handle that seems newly made. A guess, good enough for reports and never used to order."""
+
+on_allocation: list[Callable[[Any], None]] = []
+"""Told of each block that an allocator or a pool hands out."""
+
+on_release: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Their `released` method is told of each object that is released by hand."""
+
+
+class Memory(Region):
+    """What we know of a memory object. It is stored on the object, and does not keep it alive."""
+
+    __slots__ = ("handle", "size", "flags", "kind", "is_plain")
+
+    def __init__(self, region: Region, handle: int, size: int, flags: int, kind: str) -> None:
+        self.key, self.start, self.end = region.key, region.start, region.end
+        self.handle = handle
+        self.size = size
+        self.flags = flags
+        self.kind = kind  # "buffer", "pooled", "image", "svm", "pipe" or "host"
+        self.is_plain = kind != "pipe" and region.key != HOST and not flags & cl.mem_flags.READ_ONLY
+
+
+def is_memory(value: object) -> bool:
+    return isinstance(value, (cl.MemoryObjectHolder, calls.SVMPointer))
+
+
+def describe(value: Any) -> Memory:
+    """For a buffer, an image, a pipe or an SVM pointer."""
+    memory = known(value)
+    if memory is None:
+        memory = _describe_svm(value) if isinstance(value, calls.SVMPointer) else _describe_object(value)
+        # A launch finds `_clsched` without a call. A pooled block must go the long way, to be held.
+        setattr(value, "_clsched_pooled" if memory.kind == "pooled" else "_clsched", memory)
+    return memory
+
+
+def known(value: Any) -> Memory | None:
+    return getattr(value, "_clsched", None) or getattr(value, "_clsched_pooled", None)
+
+
+def note_release(value: Any) -> None:
+    for listener in list(on_release):
+        listener.released(value)
+
+
+def _describe_object(value: Any) -> Memory:
+    handle = value.int_ptr
+    if isinstance(value, calls.PooledBuffer):
+        if not handle:
+            return Memory(Region(HOST, 0, 0), 0, 0, 0, "pooled")
+        return Memory(Region(handle), handle, _get_info(value, _INFO.SIZE), _get_info(value, _INFO.FLAGS), "pooled")
+    size, flags = _get_info(value, _INFO.SIZE), _get_info(value, _INFO.FLAGS)
+    kind = "image" if isinstance(value, cl.Image) else "buffer"
+    if isinstance(value, cl.Pipe):
+        return Memory(Region(handle), handle, size, flags, "pipe")
+
+    parent = _get_info(value, _INFO.ASSOCIATED_MEMOBJECT)
+    if parent is None and kind == "image":
+        parent = _buffer_under(value)
+    if parent is not None:
+        region: Region = describe(parent)
+        if kind == "buffer":
+            start = region.start + _get_info(value, _INFO.OFFSET)
+            region = Region(region.key, start, start + size)
+    elif flags & cl.mem_flags.USE_HOST_PTR:
+        start = value.get_host_array((1,), np.uint8).ctypes.data
+        if value.hostbuf is not None and kind == "image":  # its rows may be padded
+            size = max(size, memoryview(value.hostbuf).nbytes)
+        region = Region(HOST, start, start + size)
+    else:
+        region = Region(handle)
+        if on_new_storage and _get_info(value, _INFO.REFERENCE_COUNT) == 1:
+            for tell in on_new_storage:
+                tell(handle)
+    return Memory(region, handle, size, flags, kind)
+
+
+def _buffer_under(image: cl.Image) -> Any:
+    try:
+        return image.get_image_info(cl.image_info.BUFFER)
+    except cl.Error:  # some drivers answer only for images that have one
+        return None
+
+
+def _describe_svm(pointer: Any) -> Memory:
+    """A view stands for its whole allocation, as a kernel can index past it."""
+    whole = owner(pointer.mem) if isinstance(pointer, calls.SVM) else pointer
+    if isinstance(whole, calls.SVMPointer):
+        region = Region(HOST, whole.svm_ptr, END if whole.size is None else whole.svm_ptr + whole.size)
+    elif isinstance(whole, (np.ndarray, bytearray)):
+        region = host_region(whole)
+    else:
+        region = ALL_HOST_MEMORY
+    return Memory(region, pointer.svm_ptr, pointer.size or 0, 0, "svm")
+
+
+def owner(array: Any) -> Any:
+    """The object at the bottom of a stack of views."""
+    while True:
+        below = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+        if below is None:
+            return array
+        array = below
+
+
+def host_region(host: Any) -> Region:
+    """The bytes of a contiguous object with the buffer interface; pyopencl refuses any other."""
+    if not isinstance(host, np.ndarray):
+        try:
+            view = memoryview(host)
+            host = np.frombuffer(view, np.uint8) if view.c_contiguous else np.asarray(view)
+        except (TypeError, ValueError):
+            return ALL_HOST_MEMORY
+    start = host.ctypes.data
+    return Region(HOST, start, start + host.nbytes)
