@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ def plan_tick(
     durations: Sequence[float],
     lanes: int,
 ) -> list[Step]:
-    """The steps in submission order. `edges` orders commands beyond their hazards.
+    """The steps in submission order. `edges` adds order, with the commands of two ticks numbered on.
 
     Planning two copies finds the edges between ticks: a hazard that spans more than one tick has a
     writer at one end, which also runs in every tick between.
@@ -38,9 +39,9 @@ def plan_tick(
     count = len(commands)
     graph: nx.DiGraph[int] = nx.DiGraph()
     graph.add_nodes_from(range(count))
-    graph.add_edges_from(edges)
     previous: list[set[int]] = [set() for _ in commands]
-    for parent, child, _, _ in find_edges([*commands, *commands]):
+    hazards = ((edge.parent, edge.child) for edge in find_edges([*commands, *commands]))
+    for parent, child in itertools.chain(edges, hazards):
         if child < count:
             graph.add_edge(parent, child)
         elif parent < count:

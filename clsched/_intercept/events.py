@@ -113,7 +113,7 @@ class _Guard:
         scheduler.settle(self._id)
         if not LOCK._is_owned():
             for watcher in scheduler.watchers:
-                watcher.host_waited(scheduler, self._id, started)
+                watcher.host_waited(scheduler, self._id, started, True)
 
 
 def guard(event: Any) -> None:

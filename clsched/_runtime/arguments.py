@@ -90,7 +90,7 @@ class Binding:
         elif not is_memory(value):
             return value
         memory = describe(value)
-        if memory.kind == "pooled":
+        if memory.kind in ("pooled", "svm"):
             self.pooled = (*self.pooled[-self.untyped :], value)
         return claim or memory
 

@@ -26,6 +26,7 @@ class Command:
     is_blocking = False  # the host waits for it straight away
     after: Sequence[int] = ()  # our own commands in its `wait_for`
     has_foreign_event = False
+    wait_for: Sequence[cl.Event] = ()  # for watchers
     kept: Any = None  # lives until the command retires
     detail: Any = None  # for watchers: a Launch or a Transfer
 

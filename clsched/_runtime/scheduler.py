@@ -44,7 +44,7 @@ SCHEDULERS: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 class Watcher(Protocol):
     def submitted(self, command: Command) -> None: ...
     def retired(self, commands: list[Command]) -> None: ...
-    def host_waited(self, scheduler: Scheduler, upto: int, started: float) -> None: ...
+    def host_waited(self, scheduler: Scheduler, upto: int, started: float, by_drop: bool) -> None: ...
     def interrupted(self, scheduler: Scheduler, what: str) -> None: ...
 
 
@@ -73,6 +73,7 @@ class Counts:
 
 
 class Scheduler:
+    can_replay = True  # whether a tick may go round `submit`
     totals: list[Counts] | None = None  # if a list, it gets the counts of every queue
     refusal: str | None = None  # why nothing may be enqueued
 
@@ -93,6 +94,7 @@ class Scheduler:
         self.replaying: Any = None  # what the ring holds since the last fence, if only replayed ticks
         self._anchors = 0  # reasons to stay direct for now
         self._loose: cl.CommandQueue | None = None
+        self._is_torn = False  # every lane is loose
         self._unflushed: cl.CommandQueue | None = None
         self._probe: cl.Event | None = None
         self._failure: CommandFailed | None = None
@@ -122,7 +124,7 @@ class Scheduler:
             if self.watchers:
                 for watcher in self.watchers:
                     watcher.submitted(command)
-                command.detail = None
+                command.detail, command.wait_for = None, ()
             if counts.scheduled % _POLL_EVERY:
                 return event
         self._maintain()
@@ -179,6 +181,8 @@ class Scheduler:
     def _sort_events(self, command: Command, wait_for: Iterable[cl.Event]) -> list[cl.Event]:
         """Our own events become edges. The rest go to the driver, and hold back later commands if pending."""
         after, others = [], []
+        if self.watchers:
+            command.wait_for = wait_for = list(wait_for)
         for event in wait_for:
             owner = LIVE.get(event.int_ptr) if isinstance(event, cl.Event) else None
             if owner is not None and owner.scheduler is self:
@@ -235,7 +239,9 @@ class Scheduler:
         join = Command("join", (), (), "the ring is rejoined")
         join.call = calls.marker
         markers = []
-        if loose is not None:
+        if self._is_torn:
+            markers = self.ring.markers()
+        elif loose is not None:
             markers.append(calls.marker(loose, None))
             loose.flush()
             join.has_foreign_event = loose is self.ring.home  # who knows what it waits for
@@ -244,15 +250,37 @@ class Scheduler:
         except BaseException:
             self._loose = loose
             raise
+        self._is_torn = False
 
     @property
     def is_tidy(self) -> bool:
         """Whether the hazard history covers all that is in flight."""
         return not self.direct and self._loose is None
 
-    def leave_loose(self, replaying: Any) -> None:
-        """The ring has run commands that the hazard history lacks."""
-        self.replaying, self._loose = replaying, self.ring.lanes[0]
+    def begin_replay(self, tick: object) -> cl.Event | None:
+        """The fence that a replay must follow; None straight after another replay of the same tick."""
+        fence = None
+        if self.replaying is not tick:
+            self.rejoin()
+            self.flush()
+            fence = self.flight.commands[self.planner.fence].event
+        self._is_torn, self._loose, self.replaying = True, self.ring.lanes[0], None
+        return fence
+
+    def end_replay(self, tick: object, tails: dict[int, cl.Event], commands: int, waits: int) -> Command:
+        """Track a replay by the last event on each lane. Its hazards are not recorded, so the ring stays loose."""
+        self.planner.skip(commands - len(tails))
+        for lane, event in tails.items():
+            command = Command("a replayed tick", (), ())
+            command.event, command.waits, command.scheduler = event, (), self
+            command.id = self.planner.commit(lane, (), (), ())
+            self.flight.commands[command.id] = LIVE[event.int_ptr] = command
+        if self.frees_svm:
+            self._home_follows(list(tails.values()))
+        self.counts.scheduled += commands
+        self.counts.waits += waits
+        self.replaying, self._is_torn = tick, False
+        return command
 
     def flush(self) -> None:
         """Every lane but one is flushed already."""
@@ -315,10 +343,11 @@ class Scheduler:
         with LOCK:
             self.flush()
             self.ring.home.flush()
+            foreign = [event for _, events in self.flight.gates for event in events]
+        if not any(isinstance(event, cl.UserEvent) and calls.status(event) > 0 for event in foreign):
+            wait_briefly(foreign)
+        with LOCK:
             gated = self.flight.first_gated()
-            if gated is not None and not self.flight.user_events(self.planner.newest):
-                wait_briefly([event for _, events in self.flight.gates for event in events])
-                gated = self.flight.first_gated()
         self.settle(self.planner.newest if gated is None else gated - 1)
 
     def waited(self, upto: int, started: float) -> None:
@@ -329,7 +358,7 @@ class Scheduler:
         if self.pace.waited(time.perf_counter() - started, counts.scheduled + counts.passed_through):
             self.backlog_formed()
         for watcher in self.watchers:
-            watcher.host_waited(self, upto, started)
+            watcher.host_waited(self, upto, started, False)
         if self._failure is not None:
             failure, self._failure = self._failure, None
             raise failure
