@@ -12,8 +12,8 @@ import pyopencl as cl
 from clsched._driver import calls
 from clsched._intercept.events import users_queue
 from clsched._intercept.rebind import stand_in
-from clsched._runtime import memory
 from clsched._runtime.command import Command
+from clsched._runtime.memory import note_release, on_allocation
 from clsched._runtime.scheduler import Scheduler, export
 
 _IMMEDIATE = calls.original("ImmediateAllocator")
@@ -55,16 +55,19 @@ class SVMAllocator(_SVM_ALLOCATOR):  # type: ignore[misc, valid-type]
         super().__init__(context, alignment, flags, _for_svm(queue))
 
 
-def _allocating(allocate: Callable[..., Any]) -> Callable[..., Any]:
+def _allocating(allocate: Callable[..., Any], is_buffer_pool: bool = False) -> Callable[..., Any]:
     def wrapper(self: Any, size: int) -> Any:
-        before = (self.held_blocks - 1, self.managed_bytes) if isinstance(self, _POOL) else None
-        block = allocate(self, size)
-        is_reissued = before is not None and before == (self.held_blocks, self.managed_bytes)
-        if not is_reissued:
+        if is_buffer_pool:
+            held, managed = self.held_blocks, self.managed_bytes
+            block = allocate(self, size)
+            is_new = self.held_blocks != held - 1 or self.managed_bytes != managed
+        else:
+            block, is_new = allocate(self, size), True
+        if is_new:
             for allocator in list(_immediate):
                 allocator.idle_queue.finish()
-        if memory.on_allocation and block is not None:
-            for tell in memory.on_allocation:
+        if on_allocation and block is not None:
+            for tell in on_allocation:
                 tell(block)
         return block
 
@@ -74,7 +77,7 @@ def _allocating(allocate: Callable[..., Any]) -> Callable[..., Any]:
 def _releasing(release: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: Any) -> None:
         release(self)
-        memory.note_release(self)
+        note_release(self)
 
     return wrapper
 
@@ -103,14 +106,14 @@ def _freeing(enqueue_release: Callable[..., cl.Event]) -> Callable[..., cl.Event
             command = Command("free", (), (), "it frees SVM")
             command.call = lambda lane, events: enqueue_release(self, lane, events)
             event = scheduler.submit(command, wait_for)
-        memory.note_release(self)
+        note_release(self)
         return event
 
     return wrapper
 
 
 def patch() -> list[tuple[Any, Any]]:
-    _POOL.__call__ = _POOL.allocate = _allocating(_POOL.allocate)
+    _POOL.__call__ = _POOL.allocate = _allocating(_POOL.allocate, is_buffer_pool=True)
     _ALLOCATOR.__call__ = _allocating(_ALLOCATOR.__call__)
     pooled = calls.PooledBuffer
     pooled.bind_to_queue = _binding(

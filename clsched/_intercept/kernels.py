@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,20 +24,50 @@ from clsched._runtime.marks import Mark, Parameter
 from clsched._runtime.scheduler import LOCK, SAMPLE_MASK, export
 
 _REFUSED = (cl.Error, RuntimeError, TypeError)
+_ORIGINALS = {"_set_arg_multi": set_objects, "_set_arg_buf_multi": set_bytes, "_set_arg_buf_pack_multi": set_numbers}
 _scalar = np.generic
 _OURS = (Mark, Parameter)
 
 
-def __call__(self: Any, *args: Any, **kwargs: Any) -> cl.Event:
-    """Threads share pyopencl's cached kernels, and must not get between one's arguments and its enqueue."""
-    with (self._clsched or bind(self)).lock:
-        return self._clsched_invoke(self, *args, **kwargs)
+def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Event:
+    binding = self._clsched or bind(self)
+    # Threads share pyopencl's cached kernels, and must not get between one's arguments and its enqueue.
+    with binding.lock:
+        bare = self._clsched_bare
+        if bare is not None and not LIVE:  # nothing to schedule, and no event of ours to look out for
+            try:
+                if binding.values or binding.numbers or binding.bytes:
+                    binding.forget()
+                scheduler = queue._clsched
+                if scheduler is None:
+                    return bare(self, queue, *args, **kwargs)
+                with LOCK:
+                    if scheduler.direct:
+                        event = bare(self, scheduler.entry, *args, **kwargs)
+                        counts = scheduler.counts
+                        counts.passed_through = count = counts.passed_through + 1
+                        if not count & SAMPLE_MASK:
+                            scheduler.sample(event)
+                        return event
+            except (*_REFUSED, AttributeError):  # perhaps a mark or a Parameter: go the long way from now on
+                self._clsched_bare = None
+        return self._clsched_invoke(self, queue, *args, **kwargs)
 
 
 def _set_enqueue_and_set_args(self: Any, enqueue: Any, set_args: Any) -> None:
     calls.set_invokers(self, enqueue, set_args)
     self._clsched_invoke = enqueue  # saves the trip through C++
+    self._clsched_bare = _unpatched(enqueue)
     (self._clsched or bind(self)).merge()
+
+
+def _unpatched(invoker: Any) -> Any:
+    """A copy of one of pyopencl's generated invokers that calls the originals of what we patch."""
+    if not isinstance(invoker, FunctionType) or "enqueue_nd_range_kernel" not in invoker.__code__.co_names:
+        return None
+    names = tuple(f"_clsched{name}" if name in _ORIGINALS else name for name in invoker.__code__.co_names)
+    scope = invoker.__globals__ | {"_cl": SimpleNamespace(enqueue_nd_range_kernel=nd_range)}
+    return FunctionType(invoker.__code__.replace(co_names=names), scope, argdefs=invoker.__defaults__)
 
 
 def _set_arg_multi(self: Any, pairs: tuple[Any, ...]) -> None:
@@ -216,7 +247,9 @@ def patch() -> list[tuple[Any, Any]]:
     import pyopencl.invoker
 
     kernel: Any = cl.Kernel
-    kernel._clsched = None
+    kernel._clsched = kernel._clsched_bare = None
+    for name, original in _ORIGINALS.items():
+        setattr(kernel, f"_clsched{name}", original)
     kernel._clsched_invoke = staticmethod(calls.kernel_call)
     for method in (
         __call__, set_arg, set_args, _set_arg_multi, _set_arg_buf_multi, _set_arg_buf_pack_multi,

@@ -52,6 +52,7 @@ class CommandQueue(cl.CommandQueue):
         patch()
         ring = Ring(context, device, properties)
         ring.resize(lanes or devices.default_lanes(ring.device))
+        self._home = ring.home
         self._staging = Staging(ring)
         self._clsched = self._scheduler_class(ring)
         self._clsched.queue = weakref.ref(self)
@@ -128,10 +129,11 @@ class CommandQueue(cl.CommandQueue):
         return ring.home.get_info(param)
 
     def __eq__(self, other: object) -> bool:
-        return other is self or (type(other) is calls.Queue and other == self._clsched.ring.home)
+        home = self._home
+        return other is home or other is self or (type(other) is calls.Queue and other == home)
 
     def __hash__(self) -> int:
-        return hash(self._clsched.ring.home)
+        return hash(self._home)
 
     def __repr__(self) -> str:
         return f"<clsched.CommandQueue of {self.lanes} lanes on {self.device.name.strip()!r}>"

@@ -17,6 +17,7 @@ from clsched._runtime.memory import HOST, Memory, describe, is_memory
 from clsched._runtime.programs import Function, function_of
 
 UNSEEN = object()
+_scalar = np.generic
 
 
 class Bytes(NamedTuple):
@@ -82,15 +83,15 @@ class Binding:
         self.objects = self.bytes = self.numbers = ()
 
     def _note(self, value: Any) -> Any:
-        if isinstance(value, np.generic):
-            return value
         claim = None
         if type(value) is Mark:
             claim, value = value.claim, value.value
-        elif not is_memory(value):
-            return value
-        memory = describe(value)
-        if memory.kind in ("pooled", "svm"):
+        memory = getattr(value, "_clsched", None)
+        if memory is None:
+            if not is_memory(value):
+                return value
+            memory = describe(value)
+        if memory.is_reissued:
             self.pooled = (*self.pooled[-self.untyped :], value)
         return claim or memory
 
@@ -99,28 +100,33 @@ class Binding:
         function = self.function
         if function is None:
             function = self.function = function_of(kernel)
-        if function.is_plain and not (detailed or self.pooled):
-            # The usual launch: no marks, and buffers that we have met before.
-            values, objects = self.values, self.objects
-            for at in range(0, len(objects), 2):
-                value = objects[at + 1]
-                values[objects[at]] = getattr(value, "_clsched", value)
-            reads, writes = [], []
-            for index in function.reads:
-                memory = values.get(index)
-                if type(memory) is not Memory or memory.key == HOST:
-                    break
-                reads.append(memory)
-            else:
-                for index in function.writes:
-                    memory = values.get(index)
-                    if type(memory) is not Memory or not memory.is_plain:
-                        break
-                    writes.append(memory)
-                else:
-                    self.objects = ()
-                    return Command(function.name, reads, writes)
-        return self._full_command(function)
+        if detailed or not function.is_plain:
+            return self._full_command(function)
+
+        # The usual launch: plain buffers, and no marks.
+        values, objects = self.values, self.objects
+        for at in range(0, len(objects), 2):
+            value = objects[at + 1]
+            if not isinstance(value, _scalar):
+                memory = getattr(value, "_clsched", None)
+                value = self._note(value) if memory is None or memory.is_reissued else memory
+            values[objects[at]] = value
+        self.objects = ()
+        reads, writes = [], []
+        for index in function.reads:
+            memory = values.get(index)
+            if type(memory) is not Memory or memory.key == HOST:
+                return self._full_command(function)
+            reads.append(memory)
+        for index in function.writes:
+            memory = values.get(index)
+            if type(memory) is not Memory or not memory.is_plain:
+                return self._full_command(function)
+            writes.append(memory)
+        command = Command(function.name, reads, writes)
+        if self.pooled:
+            command.pooled, self.pooled = self.pooled, ()
+        return command
 
     def _full_command(self, function: Function) -> Command:
         self.merge()

@@ -20,15 +20,17 @@ class Holds:
         self._bytes = 0
         self.held: OrderedDict[int, tuple[int, int, Any]] = OrderedDict()  # id: (last command, size, object)
 
-    def add(self, command: int, sized: Iterable[tuple[int, Any]]) -> None:
+    def add(self, command: int, blocks: Iterable[Any]) -> None:
         held = self.held
         if not held:
             self._bytes = 0
-        for size, value in sized:
+        for value in blocks:
+            size = value._clsched.size
             if held.pop(id(value), None) is None:
                 self._bytes += size
             held[id(value)] = (command, size, value)
-        self.release(0)
+        if self._bytes > self._limit:
+            self.release(0)
 
     def release(self, retired: int) -> None:
         """Drop what has retired, and the oldest of the rest while over the limit."""

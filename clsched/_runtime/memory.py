@@ -20,6 +20,8 @@ HOST = 0
 ALL_HOST_MEMORY = Region(HOST)
 
 _INFO = cl.mem_info
+_READ_ONLY = cl.mem_flags.READ_ONLY
+_MEMORY_TYPES = (cl.MemoryObjectHolder, calls.SVMPointer)
 _get_info: Any = cl.MemoryObjectHolder.get_info
 
 on_new_storage: list[Callable[[int], None]] = []
@@ -35,7 +37,7 @@ on_release: weakref.WeakSet[Any] = weakref.WeakSet()
 class Memory(Region):
     """What we know of a memory object. It is stored on the object, and does not keep it alive."""
 
-    __slots__ = ("handle", "size", "flags", "kind", "is_plain")
+    __slots__ = ("handle", "size", "flags", "kind", "is_plain", "is_reissued")
 
     def __init__(self, region: Region, handle: int, size: int, flags: int, kind: str) -> None:
         self.key, self.start, self.end = region.key, region.start, region.end
@@ -43,25 +45,25 @@ class Memory(Region):
         self.size = size
         self.flags = flags
         self.kind = kind  # "buffer", "pooled", "image", "svm", "pipe" or "host"
-        self.is_plain = kind != "pipe" and region.key != HOST and not flags & cl.mem_flags.READ_ONLY
+        self.is_plain = kind != "pipe" and region.key != HOST and not flags & _READ_ONLY
+        self.is_reissued = kind in ("pooled", "svm")  # dropping the object frees the storage for others at once
 
 
 def is_memory(value: object) -> bool:
-    return isinstance(value, (cl.MemoryObjectHolder, calls.SVMPointer))
+    return isinstance(value, _MEMORY_TYPES)
 
 
 def describe(value: Any) -> Memory:
     """For a buffer, an image, a pipe or an SVM pointer."""
-    memory = known(value)
+    memory = getattr(value, "_clsched", None)
     if memory is None:
         memory = _describe_svm(value) if isinstance(value, calls.SVMPointer) else _describe_object(value)
-        # A launch finds `_clsched` without a call. A pooled block must go the long way, to be held.
-        setattr(value, "_clsched_pooled" if memory.kind == "pooled" else "_clsched", memory)
+        value._clsched = memory
     return memory
 
 
 def known(value: Any) -> Memory | None:
-    return getattr(value, "_clsched", None) or getattr(value, "_clsched_pooled", None)
+    return getattr(value, "_clsched", None)
 
 
 def note_release(value: Any) -> None:
@@ -71,7 +73,7 @@ def note_release(value: Any) -> None:
 
 def _describe_object(value: Any) -> Memory:
     handle = value.int_ptr
-    if isinstance(value, calls.PooledBuffer):
+    if type(value) is calls.PooledBuffer:
         if not handle:
             return Memory(Region(HOST, 0, 0), 0, 0, 0, "pooled")
         return Memory(Region(handle), handle, _get_info(value, _INFO.SIZE), _get_info(value, _INFO.FLAGS), "pooled")

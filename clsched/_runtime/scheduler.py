@@ -27,7 +27,6 @@ from clsched._errors import Error
 from clsched._runtime.command import Command
 from clsched._runtime.flight import LIVE, CommandFailed, Flight, wait_briefly, wait_for_all
 from clsched._runtime.holds import Holds
-from clsched._runtime.memory import describe
 from clsched._runtime.ring import Ring
 
 MAX_IN_FLIGHT = 1024
@@ -171,7 +170,7 @@ class Scheduler:
             if command.has_foreign_event:
                 flight.gates.append((command.id, list(foreign)))
         if command.pooled:
-            self.holds.add(command.id, [(describe(block).size, block) for block in command.pooled])
+            self.holds.add(command.id, command.pooled)
             command.pooled = ()
         if self.frees_svm and (command.uses_svm or command.fence):
             self._home_follows([command.event])
@@ -184,15 +183,15 @@ class Scheduler:
         if self.watchers:
             command.wait_for = wait_for = list(wait_for)
         for event in wait_for:
-            owner = LIVE.get(event.int_ptr) if isinstance(event, cl.Event) else None
-            if owner is not None and owner.scheduler is self:
-                after.append(owner.id)
-            elif owner is not None:
-                others += owner.scheduler.export(owner)
-            elif isinstance(event, cl.Event):
-                others.append(event if isinstance(event, cl.UserEvent) else calls.plain_event(event))
-            else:
+            if type(event) is not cl.Event and not isinstance(event, cl.Event):
                 raise TypeError(f"wait_for takes events, not {type(event).__name__}")
+            owner = LIVE.get(event.int_ptr)
+            if owner is None:
+                others.append(calls.plain_event(event) if type(event) is cl.NannyEvent else event)
+            elif owner.scheduler is self:
+                after.append(owner.id)
+            else:
+                others += owner.scheduler.export(owner)
         command.after = after
         for event in others:
             # Our untracked events precede the newest fence; so does all that an earlier gate awaits.
