@@ -10,6 +10,7 @@ import pyopencl as cl
 
 import clsched
 from benchmarks.harness import DECAY, repeat
+from clsched._driver import raw
 
 LAUNCHES = 4096
 
@@ -58,8 +59,13 @@ def plain(bench):
             cl.enqueue_nd_range_kernel(queue, kernel, size, None)
 
     _time(bench, "plain, pre-bound", pre_bound, queue)
-    timed = cl.CommandQueue(bench.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    _time(bench, "plain, typed, timed queue", _launches(bench, timed, True), timed)
+    enqueue, (arguments, _) = raw.nd_range(), raw.launch_arguments(queue, kernel, (None, size, None), 0)
+
+    def without_event():
+        for _ in range(LAUNCHES):
+            enqueue(*arguments)
+
+    _time(bench, "plain, ctypes, no event", without_event, queue)
 
 
 def scheduled(bench):

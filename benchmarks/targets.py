@@ -35,7 +35,6 @@ TARGETS = [
     ("planning: 10,000 commands", "/", "planning: 1,000 commands", None, 15),
     ("stream, pageable: one queue", "/", "stream, pinned: clsched", 8, None),
     ("stream, pageable: one queue", "/", "stream, pageable: clsched", 1.5, None),
-    ("stream, pageable, blocking: one queue", "/", "stream, pageable, blocking: clsched", 1.5, None),
     ("analysis: cold", "", None, None, 50),
     ("analysis: from disk", "", None, None, 5),
     ("profiler: on", "-", "profiler: off, timed queue", None, 10),

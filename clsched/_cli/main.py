@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
 
     profile = command("profile", "run a program and show where its time goes", True, True)
     profile.add_argument("--compare", action="store_true", help="run it a second time on one lane")
+    profile.add_argument("--one-lane", action="store_true", help=argparse.SUPPRESS)
     profile.add_argument("--trace", type=Path, default=Path("clsched-trace.json"), metavar="FILE")
     profile.add_argument("--html", type=Path, default=Path("clsched-timeline.html"), metavar="FILE")
 

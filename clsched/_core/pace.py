@@ -1,13 +1,14 @@
 """When scheduling is worth its cost.
 
-While the device keeps up with the host there is never a second command to overlap, so a queue may pass
-commands straight through. A wrong guess costs speed only, and makes the next guess more cautious.
+Scheduling takes the host about `SLOW` seconds a command. While one queue gets through commands faster than
+that, more queues cannot help, and commands may pass straight through. A wrong guess costs speed only, and
+makes the next guess more cautious.
 """
 
 from __future__ import annotations
 
+SLOW = 18e-6
 LONG_WAIT = 100e-6
-"""Seconds. A host wait this long on several commands shows a backlog."""
 
 _FIRST_PATIENCE = 2
 _MAX_PATIENCE = 512
@@ -15,24 +16,27 @@ _WORTHWHILE_STINT = 512
 
 
 class Pace:
+    """`commands` is always the number of commands that the queue has taken so far."""
+
     def __init__(self) -> None:
         self.patience: float = _FIRST_PATIENCE  # calm polls in a row before passing through
         self._calm = 0
         self._stint_start = 0
-        self._last_wait = 0
+        self._last_wait = (0, 0.0)
 
     def polled(self, keeping_up: bool, commands: int) -> bool:
-        """Whether to start passing through, after `commands` commands in all."""
+        """Whether to start passing through."""
         self._calm = self._calm + 1 if keeping_up else 0
         if self._calm < self.patience:
             return False
         self._calm, self._stint_start = 0, commands
         return True
 
-    def waited(self, seconds: float, commands: int) -> bool:
-        """Whether a host wait showed work that could have overlapped."""
-        outstanding, self._last_wait = commands - self._last_wait, commands
-        if outstanding < 2 or seconds < LONG_WAIT:
+    def waited(self, started: float, ended: float, commands: int) -> bool:
+        """Whether a host wait showed slow commands that might have overlapped."""
+        (before, since), self._last_wait = self._last_wait, (commands, ended)
+        outstanding = commands - before
+        if outstanding < 2 or ended - started < LONG_WAIT or ended - since < SLOW * outstanding:
             return False
         self._calm = 0
         return True

@@ -42,6 +42,11 @@ def is_nvidia(device: cl.Device) -> bool:
     return device.vendor_id == _NVIDIA
 
 
+def starts_without_flush(device: cl.Device) -> bool:
+    """Measured: this driver submits each command as it is enqueued, and a flush costs a third of a launch."""
+    return sys.platform == "linux" and is_nvidia(device) and "NVIDIA" in device.platform.name
+
+
 def has_unified_memory(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU or device.host_unified_memory)
 

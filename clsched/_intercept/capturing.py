@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from clsched._core.bulk import collector_paused
 from clsched._driver import calls
 from clsched._errors import BadType, Error
 from clsched._intercept.rebind import rebind, stand_in
@@ -51,6 +52,5 @@ def capture(queue: Any, step: Callable[[], object]) -> Tick:
             if not memory.on_allocation:
                 rebind([(_BUFFER, calls.Buffer)])
             scheduler.unwatch(recording)
-    recording.check()
-    scheduler.drain()  # for the durations
-    return Tick(queue, recording)
+    with collector_paused():
+        return Tick(queue, recording)

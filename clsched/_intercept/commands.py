@@ -94,7 +94,7 @@ class _Wrapper:
 
     def _command(self, named: dict[str, Any], detailed: bool) -> Command:
         command = Command(self.entry.name, [], [], self.entry.fence)
-        command.uses, command.pooled = uses, pooled = [], []
+        command.uses, command.to_hold = uses, to_hold = [], []
         host = None
         for parameter, role in self.roles.items():
             value = named.get(parameter)
@@ -105,8 +105,9 @@ class _Wrapper:
                 values = [value]
                 if parameter in ("mem_objects", "svms"):
                     values = named[parameter] = list(value or ())
-                memories = [describe(value) for value in values if is_memory(value)]  # pyopencl refuses the rest
-                pooled += [value for value in values if isinstance(value, calls.PooledBuffer)]
+                values = list(filter(is_memory, values))  # pyopencl refuses the rest
+                memories = list(map(describe, values))
+                to_hold += [value for value in values if describe(value).holds]
             for memory in memories:
                 (command.reads if role in "rR" else command.writes).append(memory)
                 command.uses_svm |= memory.kind == "svm"

@@ -9,11 +9,12 @@ from typing import Any
 
 import pyopencl as cl
 
+from clsched._core.pace import LONG_WAIT
 from clsched._driver import calls
 from clsched._runtime.command import Command
 from clsched._runtime.flight import LIVE
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import LOCK, Scheduler
+from clsched._runtime.scheduler import LOCK, WATCHED, Scheduler
 
 _RUNNING = cl.command_execution_status.RUNNING
 _QUEUE = cl.event_info.COMMAND_QUEUE
@@ -47,10 +48,11 @@ def wait_for_events(events: Iterable[cl.Event]) -> None:
 
 
 def _waited_untracked(event: cl.Event, started: float) -> None:
-    """It may be an event of direct mode, or one that has retired; its queue wants to know of both."""
-    ring = Ring.of(event)
-    if ring is not None and (scheduler := ring.owner()) is not None:
-        scheduler.waited(0, started)
+    """An event of direct mode, or one that has retired. Finding its queue is too dear for every short wait."""
+    if WATCHED or time.perf_counter() - started > LONG_WAIT:
+        ring = Ring.of(event)
+        if ring is not None and (scheduler := ring.owner()) is not None:
+            scheduler.waited(0, started)
 
 
 def get_info(self: cl.Event, param: int) -> Any:

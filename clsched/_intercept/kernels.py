@@ -18,10 +18,11 @@ from clsched._driver.calls import nd_range, set_arg_bytes, set_bytes, set_number
 from clsched._driver.calls import set_arg as set_one
 from clsched._runtime import programs
 from clsched._runtime.arguments import Bytes, bind, plain_value
+from clsched._runtime.backlog import SAMPLE_MASK
 from clsched._runtime.details import Launch
 from clsched._runtime.flight import LIVE
 from clsched._runtime.marks import Mark, Parameter
-from clsched._runtime.scheduler import LOCK, SAMPLE_MASK, export
+from clsched._runtime.scheduler import LOCK, export
 
 _REFUSED = (cl.Error, RuntimeError, TypeError)
 _ORIGINALS = {"_set_arg_multi": set_objects, "_set_arg_buf_multi": set_bytes, "_set_arg_buf_pack_multi": set_numbers}
@@ -182,7 +183,7 @@ def enqueue_nd_range_kernel(
             if binding.objects:  # do not keep them alive, and do not pay to describe them
                 binding.objects = ()
                 binding.values.clear()
-            binding.pooled = ()
+            binding.to_hold = ()
             return event
 
     sizes = (global_work_size, local_work_size, global_work_offset)
@@ -195,7 +196,7 @@ def _schedule(
     """Apart from its caller, because a closure would slow down every path through that."""
     global_size, local_size, offset = sizes
     if scheduler.watchers:
-        objects = (*binding.objects[1::2], *binding.pooled)
+        objects = (*binding.objects[1::2], *binding.to_hold)
         command = binding.command(kernel, True)
         command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
     else:

@@ -41,7 +41,7 @@ class Binding:
     do not keep their arguments alive.
     """
 
-    __slots__ = ("lock", "function", "values", "objects", "bytes", "numbers", "pooled", "parameters", "untyped", "__weakref__")
+    __slots__ = ("lock", "function", "values", "objects", "bytes", "numbers", "to_hold", "parameters", "untyped", "__weakref__")
 
     def __init__(self, kernel: cl.Kernel) -> None:
         self.lock = threading.RLock()
@@ -50,7 +50,7 @@ class Binding:
         self.objects: tuple[Any, ...] = ()  # index, value, ...
         self.bytes: tuple[Any, ...] = ()  # index, value, ...
         self.numbers: tuple[Any, ...] = ()  # index, type character, value, ...
-        self.pooled: tuple[Any, ...] = ()  # blocks to hand to the next launch
+        self.to_hold: tuple[Any, ...] = ()  # objects for the next launch to keep alive
         self.parameters = False  # whether a Parameter was bound ahead of a launch
         self.untyped = 2 * kernel.num_args  # the length of `objects` when scalars come that way too
 
@@ -62,7 +62,7 @@ class Binding:
             self.parameters = True
 
     def forget(self) -> None:
-        self.objects = self.bytes = self.numbers = self.pooled = ()
+        self.objects = self.bytes = self.numbers = self.to_hold = ()
         self.values.clear()
 
     def refresh_parameters(self, kernel: cl.Kernel) -> None:
@@ -91,8 +91,9 @@ class Binding:
             if not is_memory(value):
                 return value
             memory = describe(value)
-        if memory.is_reissued:
-            self.pooled = (*self.pooled[-self.untyped :], value)
+        if memory.holds:
+            memory.holds -= 1
+            self.to_hold = (*self.to_hold[-self.untyped :], value)
         return claim or memory
 
     def command(self, kernel: cl.Kernel, detailed: bool) -> Command:
@@ -109,7 +110,7 @@ class Binding:
             value = objects[at + 1]
             if not isinstance(value, _scalar):
                 memory = getattr(value, "_clsched", None)
-                value = self._note(value) if memory is None or memory.is_reissued else memory
+                value = self._note(value) if memory is None or memory.holds else memory
             values[objects[at]] = value
         self.objects = ()
         reads, writes = [], []
@@ -124,8 +125,8 @@ class Binding:
                 return self._full_command(function)
             writes.append(memory)
         command = Command(function.name, reads, writes)
-        if self.pooled:
-            command.pooled, self.pooled = self.pooled, ()
+        if self.to_hold:
+            command.to_hold, self.to_hold = self.to_hold, ()
         return command
 
     def _full_command(self, function: Function) -> Command:
@@ -145,13 +146,13 @@ class Binding:
                     if function.failure and use.memory.kind == "svm":
                         command.fence = "it may follow pointers stored in SVM"
             elif value is UNSEEN:
-                command.fence = f"{function.label(index)} was set before clsched could see it"
+                command.fence = f"{function.labels[index]} was set before clsched could see it"
             elif isinstance(value, calls.Queue):
                 command.fence = "it takes a device queue"
             elif value is not None and (not function.failure or _is_address(value)):
-                command.fence = f"{function.label(index)} is a raw handle or address"
+                command.fence = f"{function.labels[index]} is a raw handle or address"
         command.is_opaque = bool(function.failure)
-        command.pooled, self.pooled = self.pooled, ()
+        command.to_hold, self.to_hold = self.to_hold, ()
         return command
 
 
@@ -170,7 +171,7 @@ class Use(NamedTuple):
 
 
 def _use(function: Function, index: int, value: Memory | Claim) -> Use:
-    label, argument = function.label(index), function.arguments[index]
+    label, argument = function.labels[index], function.arguments[index]
     if isinstance(value, Claim):
         function.check_claim(index, value.access)
         return Use(label, value.memory, value.region, value.access, "mark")

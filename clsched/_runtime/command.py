@@ -20,7 +20,7 @@ class Command:
 
     call: Call | None = None
     uses: Sequence[Use] = ()
-    pooled: Sequence[Any] = ()  # blocks that their pool should not reissue yet
+    to_hold: Sequence[Any] = ()  # memory objects that should outlive it
     uses_svm = False
     is_opaque = False  # a kernel whose source was not followed
     is_blocking = False  # the host waits for it straight away

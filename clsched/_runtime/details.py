@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,6 +21,9 @@ class Launch(NamedTuple):
     objects: tuple[Any, ...]  # the memory objects of this call, where it passed them
     sizes: tuple[Any, Any, Any]  # global, local and offset, as given
     g_times_l: bool
+
+    def work_items(self) -> int:
+        return int(math.prod(self.geometry()[1] if self.g_times_l else self.sizes[0]))
 
     def geometry(self) -> tuple[Sizes | None, Sizes, Sizes | None]:
         """Offset, global size and local size as the driver gets them."""

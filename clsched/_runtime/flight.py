@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 import time
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 
@@ -41,19 +43,19 @@ class Flight:
         return list(newest.values())
 
     def completed(self) -> int:
-        """The newest command that has ended along with all before it. Asks as few events as it can."""
-        commands, tails, status = self.commands, self._planner.tails, calls.status
-        ended: dict[int, int] = {}  # by lane: its tail if that has ended, else 0
-        newest = 0
-        for command in commands.values():
-            lane = command.id & LANE_MASK
-            if lane not in ended:
-                tail = commands.get(tails[lane])
-                ended[lane] = tail.id if tail is not None and status(tail.event) <= 0 else 0
-            if command.id > ended[lane] and status(command.event) > 0:
-                break
-            newest = command.id
-        return newest
+        """The newest command that has ended along with all before it.
+
+        A query costs a quarter of a launch, so each lane is searched from its end, where the answer usually is.
+        """
+        lanes: dict[int, list[Command]] = {}
+        for command in self.commands.values():
+            lanes.setdefault(command.id & LANE_MASK, []).append(command)
+        pending = self._planner.newest + 1  # the oldest that has not ended
+        for commands in reversed(lanes.values()):
+            end = bisect_left(commands, pending, key=_id)
+            if end and _is_pending(commands[end - 1]):
+                pending = commands[bisect_left(commands, True, hi=end - 1, key=_is_pending)].id
+        return pending - 1 if pending > next(iter(self.commands), pending) else 0
 
     def retire(self, upto: int) -> list[Command]:
         self._planner.retire(upto)
@@ -112,6 +114,13 @@ class Flight:
             state = states.get(status, f"failed with status {status}")
             lines.append(f"{_title(command)}: {state}" + (f"; waits for {', '.join(waits)}" if waits else ""))
         return "\n".join(lines)
+
+
+_id = operator.attrgetter("id")
+
+
+def _is_pending(command: Command) -> bool:
+    return calls.status(command.event) > 0
 
 
 def _title(command: Command) -> str:

@@ -1,8 +1,8 @@
-"""Keeps pooled blocks from their pool until their command retires.
+"""Keeps memory objects alive until their command retires.
 
-A pool reissues a block at once, which would chain independent work through it. Hazards follow the handle,
-so this is for speed alone: a hold may be dropped at any moment, even by the garbage collector in the middle
-of one of these methods.
+A pool reissues a dropped block at once, which would chain independent work through it, and NVIDIA's driver
+blocks the host when a buffer in use is released. Hazards follow the handle, so holds are for speed alone. One
+may be dropped at any moment, even by the garbage collector in the middle of one of these methods.
 """
 
 from __future__ import annotations
@@ -20,11 +20,15 @@ class Holds:
         self._bytes = 0
         self.held: OrderedDict[int, tuple[int, int, Any]] = OrderedDict()  # id: (last command, size, object)
 
-    def add(self, command: int, blocks: Iterable[Any]) -> None:
+    @property
+    def is_filling(self) -> bool:
+        return bool(self.held) and self._bytes > self._limit // 8
+
+    def add(self, command: int, objects: Iterable[Any]) -> None:
         held = self.held
         if not held:
             self._bytes = 0
-        for value in blocks:
+        for value in objects:
             size = value._clsched.size
             if held.pop(id(value), None) is None:
                 self._bytes += size

@@ -6,6 +6,7 @@ with a host address (SVM, USE_HOST_PTR buffers, the arrays of copies) is one sto
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from clsched._driver import calls
 HOST = 0
 ALL_HOST_MEMORY = Region(HOST)
 
+_YOUNG = 4
 _INFO = cl.mem_info
 _READ_ONLY = cl.mem_flags.READ_ONLY
 _MEMORY_TYPES = (cl.MemoryObjectHolder, calls.SVMPointer)
@@ -37,7 +39,7 @@ on_release: weakref.WeakSet[Any] = weakref.WeakSet()
 class Memory(Region):
     """What we know of a memory object. It is stored on the object, and does not keep it alive."""
 
-    __slots__ = ("handle", "size", "flags", "kind", "is_plain", "is_reissued")
+    __slots__ = ("handle", "size", "flags", "kind", "is_plain", "holds")
 
     def __init__(self, region: Region, handle: int, size: int, flags: int, kind: str) -> None:
         self.key, self.start, self.end = region.key, region.start, region.end
@@ -46,7 +48,8 @@ class Memory(Region):
         self.flags = flags
         self.kind = kind  # "buffer", "pooled", "image", "svm", "pipe" or "host"
         self.is_plain = kind != "pipe" and region.key != HOST and not flags & _READ_ONLY
-        self.is_reissued = kind in ("pooled", "svm")  # dropping the object frees the storage for others at once
+        # How many more commands should hold the object. A buffer that outlasts a few is no temporary.
+        self.holds = math.inf if kind in ("pooled", "svm") else _YOUNG
 
 
 def is_memory(value: object) -> bool:

@@ -93,6 +93,7 @@ class Function:
             self.failure = self.failure or "the source does not show this kernel as the driver does"
             found = KernelReport(tuple(_ask_driver(kernel, index) for index in range(kernel.num_args)))
         self.arguments = found.arguments
+        self.labels = [f"argument {i} ({a.name})" if a.name else f"argument {i}" for i, a in enumerate(self.arguments)]
         self.beyond = found.beyond or (program.hidden_state if self.failure else None)
         if self.failure:
             log.info("kernel %s: cannot tell which arguments are written: %s", self.name, self.failure)
@@ -110,14 +111,10 @@ class Function:
     def access(self, index: int) -> Access:
         return self.declared.get(index) or self.arguments[index].access or Access.READ_WRITE
 
-    def label(self, index: int) -> str:
-        name = self.arguments[index].name
-        return f"argument {index} ({name})" if name else f"argument {index}"
-
     def warn_once(self, index: int, message: str) -> None:
         if index not in self._warned:
             self._warned.add(index)
-            warn(f"kernel {self.name}, {self.label(index)}: {message}")
+            warn(f"kernel {self.name}, {self.labels[index]}: {message}")
 
     def check_claim(self, index: int, access: Access) -> None:
         argument = self.arguments[index]
@@ -143,7 +140,7 @@ class Function:
             have = ", ".join(names) if all(names) else f"0 to {len(names) - 1}; their names are not known"
             raise BadValue(f"kernel {self.name} has no argument {argument!r}; its arguments are {have or 'none'}")
         if not self.arguments[index].is_memory:
-            raise BadValue(f"kernel {self.name}: {self.label(index)} is not global memory or an image")
+            raise BadValue(f"kernel {self.name}: {self.labels[index]} is not global memory or an image")
         return index
 
 
@@ -172,7 +169,7 @@ def _ask_driver(kernel: cl.Kernel, index: int) -> Argument:
 
 
 _programs: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
-_kept: set[Program] = set()  # until only we hold their cl_program; kernels in use keep them longer
+_kept: set[Program] = set()  # until only we hold their cl_program; a kernel that we have met keeps its own
 _sweep_at = 16
 
 
@@ -189,7 +186,6 @@ def sweep() -> None:
     global _sweep_at
     for program in list(_kept):
         if program.handle.get_info(cl.program_info.REFERENCE_COUNT) <= 1:
-            program.functions = {}
             _kept.discard(program)
     _sweep_at = 2 * len(_kept) + 16
 
@@ -200,7 +196,9 @@ def function_of(kernel: cl.Kernel) -> Function:
     handle = kernel.program._get_prg()
     program = _programs.get(handle.int_ptr) or register(handle, _source_of(kernel, handle), just_built=False)
     name = kernel.function_name
-    return program.functions.get(name) or program.functions.setdefault(name, Function(program, kernel))
+    function = program.functions.get(name) or program.functions.setdefault(name, Function(program, kernel))
+    vars(kernel)["_clsched_function"] = function
+    return function
 
 
 def _source_of(kernel: cl.Kernel, handle: Any) -> str | bytes | None:

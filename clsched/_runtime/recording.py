@@ -20,7 +20,7 @@ from clsched._runtime.details import Launch, Transfer
 from clsched._runtime.marks import Claim, Parameter
 from clsched._runtime.memory import HOST, Memory, describe, host_region, is_memory, known
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.scheduler import Scheduler, Watcher
 
 MAX_COMMANDS = 100_000
 
@@ -46,11 +46,11 @@ class Recorded:
     geometry: Any = None
 
     def label(self, operand: Any) -> str:
-        return self.detail.function.label(operand) if isinstance(self.detail, Launch) else f"`{operand}`"
+        return self.detail.function.labels[operand] if isinstance(self.detail, Launch) else f"`{operand}`"
 
 
-class Recording:
-    """A watcher. A fault is only noted, so that the step always runs whole and its data stay valid."""
+class Recording(Watcher):
+    """A fault is only noted, so that the step always runs whole and its data stay valid."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -80,9 +80,6 @@ class Recording:
         memory = known(value)
         if isinstance(value, _UNRETAINABLE) and memory is not None and memory.handle in self.objects:
             self._note("it releases a pooled block or SVM by hand", "Drop the object instead, so the tick can keep it")
-
-    def retired(self, commands: list[Command]) -> None:
-        pass
 
     def interrupted(self, scheduler: Scheduler, what: str) -> None:
         self._note(f"it {what}", _OUTSIDE)

@@ -15,15 +15,16 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 import attrs
 import pyopencl as cl
 
 from clsched._core.pace import Pace
 from clsched._core.planner import LANE_BITS, LANE_MASK, Planner
-from clsched._driver import calls
+from clsched._driver import calls, devices
 from clsched._errors import Error
+from clsched._runtime.backlog import SAMPLE_MASK, Backlog
 from clsched._runtime.command import Command
 from clsched._runtime.flight import LIVE, CommandFailed, Flight, wait_briefly, wait_for_all
 from clsched._runtime.holds import Holds
@@ -31,8 +32,7 @@ from clsched._runtime.ring import Ring
 
 MAX_IN_FLIGHT = 1024
 _POLL_EVERY = 64
-_RETIRE_AT = 192
-SAMPLE_MASK = 7  # direct mode looks for a backlog every 8 commands
+_RETIRE_AT = 384
 
 LOCK: Any = threading.RLock()
 """For all queues. Never held while blocking, except by a destructor or signal handler that interrupts us."""
@@ -40,7 +40,10 @@ LOCK: Any = threading.RLock()
 SCHEDULERS: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
 
-class Watcher(Protocol):
+class Watcher:
+    """Is told of all that a queue does. By itself it only keeps the queue scheduling."""
+
+    def attached(self, scheduler: Scheduler) -> None: ...
     def submitted(self, command: Command) -> None: ...
     def retired(self, commands: list[Command]) -> None: ...
     def host_waited(self, scheduler: Scheduler, upto: int, started: float, by_drop: bool) -> None: ...
@@ -48,6 +51,7 @@ class Watcher(Protocol):
 
 
 WATCH_ALL: list[Watcher] = []
+WATCHED: set[Scheduler] = set()
 
 
 @attrs.frozen
@@ -94,8 +98,9 @@ class Scheduler:
         self._anchors = 0  # reasons to stay direct for now
         self._loose: cl.CommandQueue | None = None
         self._is_torn = False  # every lane is loose
-        self._unflushed: cl.CommandQueue | None = None
-        self._probe: cl.Event | None = None
+        self._unflushed: set[int] = set()  # lanes
+        self.flushes_eagerly = not devices.starts_without_flush(ring.device)
+        self._backlog = Backlog()
         self._failure: CommandFailed | None = None
         ring.owner = weakref.ref(self)
         with LOCK:
@@ -139,13 +144,13 @@ class Scheduler:
         else:
             lane, waits = planner.decide(command.reads, command.writes, command.after)
         queue = self.ring.lanes[lane] or self.ring.open(lane)
-        if self._unflushed is not queue:
-            if self._unflushed is not None:
-                self._unflushed.flush()
-                counts.flushes += 1
-            self._unflushed = queue
+        unflushed = self._unflushed
+        if self.flushes_eagerly and unflushed and lane not in unflushed:
+            self._flush(list(unflushed))
         events = None
         if waits or foreign:
+            if unflushed:  # a queue must be flushed before another waits on it
+                self._flush([wait & LANE_MASK for wait in waits])
             # A wait is missing from the flight only after an interrupt, and then `foreign` covers it.
             events = [flight.commands[wait].event for wait in waits if wait in flight.commands]
             events += foreign
@@ -153,6 +158,7 @@ class Scheduler:
         call, command.call = command.call, None
         assert call is not None
         self._loose = queue
+        unflushed.add(lane)
         try:
             event = call(queue, events)
         except (cl.Error, TypeError):
@@ -169,9 +175,9 @@ class Scheduler:
             counts.fences += command.name != "join"
             if command.has_foreign_event:
                 flight.gates.append((command.id, list(foreign)))
-        if command.pooled:
-            self.holds.add(command.id, command.pooled)
-            command.pooled = ()
+        if command.to_hold:
+            self.holds.add(command.id, command.to_hold)
+            command.to_hold = ()
         if self.frees_svm and (command.uses_svm or command.fence):
             self._home_follows([command.event])
         self._loose = None
@@ -274,6 +280,9 @@ class Scheduler:
             command.event, command.waits, command.scheduler = event, (), self
             command.id = self.planner.commit(lane, (), (), ())
             self.flight.commands[command.id] = LIVE[event.int_ptr] = command
+        self._unflushed.update(tails)
+        if self.flushes_eagerly:
+            self.flush()
         if self.frees_svm:
             self._home_follows(list(tails.values()))
         self.counts.scheduled += commands
@@ -282,18 +291,22 @@ class Scheduler:
         return command
 
     def flush(self) -> None:
-        """Every lane but one is flushed already."""
+        """The caller holds the lock."""
         if self.refusal:
             raise Error(self.refusal)
-        if self._unflushed is not None:
-            self._unflushed.flush()
-            if not self._loose:
-                self._unflushed = None
-            self.counts.flushes += 1
+        if self._unflushed:
+            self._flush(list(self._unflushed))
+
+    def _flush(self, lanes: list[int]) -> None:
+        for lane in lanes:
+            if lane in self._unflushed:
+                self.ring.lanes[lane].flush()
+                self.counts.flushes += 1
+                if self._loose is not self.ring.lanes[lane]:  # else we interrupt an enqueue on it
+                    self._unflushed.discard(lane)
 
     def _home_follows(self, events: list[cl.Event]) -> None:
-        if self._unflushed is not None:
-            self._unflushed.flush()
+        self.flush()
         calls.marker(self.ring.home, events)
 
     def export(self, command: Command) -> list[cl.Event]:
@@ -341,20 +354,22 @@ class Scheduler:
         """Wait for all that can end without the host's help."""
         with LOCK:
             self.flush()
-            self.ring.home.flush()
-            foreign = [event for _, events in self.flight.gates for event in events]
-        if not any(isinstance(event, cl.UserEvent) and calls.status(event) > 0 for event in foreign):
-            wait_briefly(foreign)
+        if not any(calls.status(event) > 0 for event in self.flight.user_events(self.planner.newest)):
+            self.wait_for_foreign()
         with LOCK:
             gated = self.flight.first_gated()
         self.settle(self.planner.newest if gated is None else gated - 1)
+
+    def wait_for_foreign(self) -> None:
+        self.ring.home.flush()
+        wait_briefly([event for _, events in list(self.flight.gates) for event in events])
 
     def waited(self, upto: int, started: float) -> None:
         """After any host wait on this queue."""
         if self.refusal:
             raise Error(self.refusal)
         counts = self.counts
-        if self.pace.waited(time.perf_counter() - started, counts.scheduled + counts.passed_through):
+        if self.pace.waited(started, time.perf_counter(), counts.scheduled + counts.passed_through):
             self.backlog_formed()
         for watcher in self.watchers:
             watcher.host_waited(self, upto, started, False)
@@ -383,7 +398,7 @@ class Scheduler:
             recent = iter(reversed(flight.commands.values()))
             third = next(recent, None) and next(recent, None) and next(recent, None)
             keeping_up = third is None or calls.status(third.event) <= 0
-            if len(flight.commands) >= _RETIRE_AT or self.holds.held:
+            if len(flight.commands) >= _RETIRE_AT or self.holds.is_filling:
                 self.poll()
             if not self.watchers and self.pace.polled(keeping_up, counts.scheduled + counts.passed_through):
                 self._go_direct()
@@ -401,11 +416,10 @@ class Scheduler:
     # Changing modes
 
     def sample(self, event: cl.Event) -> None:
-        """Direct mode: has the device got through the previous sample? The caller holds the lock."""
-        probe, self._probe = self._probe, event
+        """Direct mode looks for a backlog now and then. The caller holds the lock."""
         if self.flight.commands:
             self.poll()
-        if probe is not None and self._may_schedule() and calls.status(probe) > 0:
+        if self._may_schedule() and self._backlog.is_slow(event):
             self.backlog_formed()
 
     def backlog_formed(self) -> None:
@@ -419,7 +433,8 @@ class Scheduler:
         return not self._anchors and (bool(self.watchers) or (self.ring.size > 1 and not self.is_pinned))
 
     def _resume(self) -> None:
-        self._loose, self._probe = self.ring.home, None
+        self._backlog.clear()
+        self._loose = self.ring.home
         self.direct = False
 
     def _go_direct(self) -> None:
@@ -429,7 +444,7 @@ class Scheduler:
             self.flush()
             if events := [command.event for command in self.flight.frontier(self.planner.newest)]:
                 self._home_follows(events)
-            self.holds.held.clear()
+            self._unflushed.clear()
             self.direct = True
 
     def schedule_now(self) -> bool:
@@ -462,11 +477,15 @@ class Scheduler:
         """While anyone watches, every command is scheduled, on lanes that time it."""
         with LOCK, self.on_home():
             self.watchers = [*self.watchers, watcher]
+            WATCHED.add(self)
+            watcher.attached(self)
             self.ring.use_timers(True)
 
     def unwatch(self, watcher: Watcher) -> None:
         with LOCK, self.on_home():
             self.watchers = [other for other in self.watchers if other is not watcher]
+            if not self.watchers:
+                WATCHED.discard(self)
             self.ring.use_timers(bool(self.watchers))
 
     def lend_home(self) -> cl.CommandQueue:

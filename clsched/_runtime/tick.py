@@ -47,6 +47,7 @@ class Tick:
         count = len(commands)
         edges = [(parent, count + child) for child, command in enumerate(commands) for parent in command.after]
         edges += [(parent - count, child - count) for parent, child in edges if parent >= count]
+        self._scheduler.drain()
         durations = [min(map(_duration, pair)) for pair in zip(*recording.calls, strict=True)]
         uses = [(command.uses, bool(command.fence)) for command in commands]
         self._steps = plan_tick(uses, edges, durations, queue.lanes)
@@ -151,8 +152,8 @@ class Tick:
     def _compile(self, is_first: bool, is_last: bool) -> list[Action]:
         """One tick. The first follows a fence and not a tick; the last ends each lane with an event."""
         ring, count = self._scheduler.ring, len(self._commands)
-        signals = {wait for step in self._steps for wait in step.waits + step.waits_on_previous}
-        signals |= set(self._tails.values()) if is_last else set()
+        awaited = {wait for step in self._steps for wait in step.waits + step.waits_on_previous}
+        signals = awaited | set(self._tails.values() if is_last else ())
         started = {0}  # the fence is on lane 0
         program: list[Action] = []
         for step in self._steps:
@@ -164,7 +165,7 @@ class Tick:
             started.add(step.lane)
             lane = ring.lanes[step.lane] or ring.open(step.lane)
             program.append(self._action(step, lane, waits, step.command in signals))
-            if step.command in signals:
+            if step.command in awaited:
                 program.append((None, lane.flush))
         return program
 

@@ -1,0 +1,81 @@
+"""`clsched access`: what each kernel in a file reads and writes, on this machine's device."""
+
+from __future__ import annotations
+
+import argparse
+import codecs
+import warnings
+from pathlib import Path
+
+import pyopencl as cl
+
+from clsched._cli.common import best_device
+from clsched._driver import pocl
+from clsched._errors import Error
+from clsched._intercept.patching import patch
+from clsched._runtime.programs import Function, function_of
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+
+
+def main(options: argparse.Namespace) -> int:
+    source = _read(options.source)
+    for folder in options.includes:
+        if not Path(folder).is_dir():
+            raise Error(f"-I {folder}: no such folder")
+    flags = [f"-D{_quoted(define)}" for define in options.defines]
+    for folder in (options.source.parent, *options.includes):
+        flags += ["-I", _quoted(str(Path(folder).absolute()))]
+    if options.standard:
+        flags.append(f"-cl-std={options.standard}")
+
+    pocl.use_driver(fetch=False)
+    device = best_device()
+    patch()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            program = cl.Program(cl.Context([device]), source).build(flags)
+    except cl.Error as error:
+        raise Error(f"{options.source} does not compile:\n{error}") from error
+    functions = [function_of(kernel) for kernel in program.all_kernels()]
+    print("\n\n".join(map(_describe, functions)) or f"{options.source} has no kernels")
+    return 0
+
+
+def _quoted(word: str) -> str:
+    return f'"{word}"' if " " in word else word
+
+
+def _read(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+        encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
+        text = content.decode(encoding) if encoding else None
+    except (OSError, UnicodeDecodeError) as error:
+        raise Error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
+    if text is None:
+        text = content.decode("utf-8-sig", "replace")  # in any 8-bit encoding, only comments are not ASCII
+    if "\0" in text:
+        raise Error(f"{path} holds NUL bytes: it is not text, or is UTF-16 without a byte order mark")
+    return text or "\n"
+
+
+def _describe(function: Function) -> str:
+    lines = [f"kernel {function.name}"]
+    width = max((len(function.arguments[index].name) for index in function.memory), default=0)
+    for index in function.memory:
+        argument = function.arguments[index]
+        evidence = argument.evidence or "cannot tell"
+        evidence += ", through a cast that drops const" if argument.casts_away_const else ""
+        lines.append(f"  {index:>2} {argument.name:<{width}}  {function.access(index).value:<10}  {evidence}")
+    if function.failure:
+        lines.append(f"  not analysed: {function.failure}")
+    if function.beyond:
+        lines.append(f"  a fence: it {function.beyond}")
+    return "\n".join(lines)

@@ -1,0 +1,89 @@
+"""`clsched profile`: runs a program, then prints its summary and saves its trace and timeline."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import clsched
+from clsched._cli.common import check_writable
+from clsched._cli.launcher import command_line, launch
+from clsched._driver import pocl
+from clsched._profile.profile import Profile
+from clsched._profile.summary import duration
+from clsched._profile.timeline import save_timeline
+from clsched._runtime.ring import Ring
+from clsched._runtime.scheduler import Scheduler
+
+
+class _OneLane(Scheduler):
+    """Whatever `lanes=` the program asks for."""
+
+    def __init__(self, ring: Ring) -> None:
+        ring.resize(1)
+        super().__init__(ring)
+
+
+def main(options: argparse.Namespace) -> int:
+    words = command_line(options)
+    trace, html = options.trace.absolute(), options.html.absolute()  # the program may change directory
+    check_writable(trace)
+    check_writable(html)
+    pocl.use_driver(fetch=False)
+    clsched.install(options.lanes)
+    if options.one_lane:
+        clsched.CommandQueue._scheduler_class = _OneLane
+    directory, environment = os.getcwd(), dict(os.environ)
+    recording = contextlib.ExitStack()
+    profile = recording.enter_context(clsched.profile())
+    has_failed = True
+
+    def report() -> int:
+        with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the commands still running
+            recording.close()
+        print(f"\n{profile.summary()}", file=sys.stderr)
+        try:
+            profile.save(trace)
+            save_timeline(profile, html)
+        except clsched.Error as error:
+            print(f"clsched profile: {error}", file=sys.stderr)
+            return 2
+        print(f"\ntrace: {trace}\ntimeline: {html}", file=sys.stderr)
+        return _compare(profile, words, directory, environment) if options.compare and not has_failed else 0
+
+    try:
+        code = launch(words, report)
+    except SystemExit as request:
+        has_failed = bool(request.code)
+        raise
+    has_failed = bool(code)
+    return code
+
+
+def _compare(profile: Profile, words: list[str], directory: str, environment: dict[str, str]) -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        trace = Path(folder, "trace.json")
+        command = [sys.executable, "-m", "clsched", "profile", "--trace", trace, "--html", trace.with_suffix(".html")]
+        child = subprocess.run(
+            [*map(str, command), "--one-lane", *words],
+            cwd=directory,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if child.returncode:
+            print(f"clsched profile: the run on one lane failed:\n{child.stderr}", file=sys.stderr)
+            return 2
+        ring, one = profile.summary(), clsched.load_profile(trace).summary()
+    print("\nmeasured on one lane, against the ring", file=sys.stderr)
+    for name, slow, fast in (("device busy", one.busy, ring.busy), ("first to last command", one.span, ring.span)):
+        ratio = f"{slow / fast:.2f}x" if fast else "no commands"
+        print(f"  {name}: {duration(slow)} against {duration(fast)}, {ratio}", file=sys.stderr)
+    return 0

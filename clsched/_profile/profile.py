@@ -1,0 +1,115 @@
+"""A recorded run, and the questions that it answers."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import attrs
+
+from clsched._core.bulk import collector_paused
+from clsched._core.edges import Edge
+from clsched._core.records import Trace
+from clsched._errors import BadValue, Error
+from clsched._profile import trace_file
+from clsched._profile.orderings import Dependencies
+from clsched._profile.summary import Summary, printable, summarise
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+class Link(NamedTuple):
+    parent: int
+    child: int
+    reasons: tuple[str, ...]  # such as "RAW on buffer 3, argument 0 (src)"
+
+
+@attrs.frozen(repr=False)
+class Explanation:
+    """The shortest chain of dependencies between two commands. False if there is none."""
+
+    links: tuple[Link, ...]
+    _text: str
+
+    def __bool__(self) -> bool:
+        return bool(self.links)
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def describe_edge(trace: Trace, edge: Edge) -> str:
+    child = trace.commands[edge.child]
+    if edge.reason == "fence":
+        return f"fence: {child.fence or trace.commands[edge.parent].fence}"
+    if edge.reason == "event":
+        return "event in wait_for"
+    use = child.uses[edge.use]
+    return f"{edge.reason} on {f'buffer {use.storage}' if use.storage else 'host memory'}, {use.label}"
+
+
+class Profile:
+    """Made by `clsched.profile` or `clsched.load_profile`. Commands are numbered in submission order."""
+
+    def __init__(self, trace: Trace | None = None) -> None:
+        self._trace = trace
+
+    @functools.cached_property
+    def _dependencies(self) -> Dependencies:
+        if self._trace is None:
+            raise Error("a profile can be read only after its `with` block has ended")
+        with collector_paused():
+            return Dependencies(self._trace)
+
+    def graph(self) -> nx.DiGraph[int]:
+        """Nodes have `name`, `lane`, `start` and `end` (None if lost); edges have a set of `reasons`."""
+        import networkx as nx
+
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        dependencies = self._dependencies
+        with collector_paused():
+            for number, command in enumerate(dependencies.trace.commands):
+                graph.add_node(number, name=command.name, lane=command.lane, start=command.start, end=command.end)
+                for parent, _, reason, _ in dependencies.edges[number]:
+                    if not graph.has_edge(parent, number):
+                        graph.add_edge(parent, number, reasons=set())
+                    graph.edges[parent, number]["reasons"].add(reason)
+        return graph
+
+    def summary(self) -> Summary:
+        with collector_paused():
+            return summarise(self._dependencies)
+
+    def explain(self, a: int, b: int) -> Explanation:
+        """Why one of two commands must follow the other."""
+        import networkx as nx
+
+        trace, edges = self._dependencies.trace, self._dependencies.edges
+        for number in (a, b):
+            if isinstance(number, str) or number not in range(len(trace.commands)):
+                raise BadValue(f"there is no command {number!r}: this profile has {len(trace.commands)}, numbered from 0")
+        first, last = sorted((int(a), int(b)))
+
+        def title(number: int) -> str:
+            return f"{number} {trace.commands[number].name} ({trace.commands[number].line})"
+
+        between: nx.DiGraph[int] = nx.DiGraph()
+        between.add_nodes_from((first, last))
+        between.add_edges_from(edge[:2] for child in range(first, last + 1) for edge in edges[child])
+        if first == last or not nx.has_path(between, first, last):
+            return Explanation((), printable(f"nothing orders {title(first)} and {title(last)}"))
+        links, lines = [], [title(first)]
+        for parent, child in itertools.pairwise(nx.shortest_path(between, first, last)):
+            reasons = tuple(dict.fromkeys(describe_edge(trace, e) for e in edges[child] if e.parent == parent))
+            links.append(Link(parent, child, reasons))
+            lines += [*(f"  | {reason}" for reason in reasons), title(child)]
+        return Explanation(tuple(links), "\n".join(map(printable, lines)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a trace that Perfetto, `clsched report` and `clsched.load_profile` open."""
+        with collector_paused():
+            trace_file.save(self._dependencies, Path(path))

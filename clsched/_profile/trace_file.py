@@ -1,0 +1,130 @@
+"""The saved trace: Chrome's trace event JSON, which Perfetto opens, with our records under `clsched`."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+import types
+import typing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from clsched._core.records import MAX_COMMANDS, Trace
+from clsched._errors import Error
+from clsched._files import write_atomically
+from clsched._profile.orderings import Dependencies
+
+FORMAT = "clsched-trace"
+VERSION = 1
+MAX_BYTES = 1 << 30
+_ARROWS_PER_COMMAND = 8
+
+
+def save(dependencies: Dependencies, path: Path) -> None:
+    document = {
+        "clsched": {"format": FORMAT, "version": VERSION, **dependencies.trace._asdict()},
+        "displayTimeUnit": "ns",
+        "traceEvents": list(_events(dependencies)),
+    }
+    try:
+        write_atomically(path, json.dumps(document, separators=(",", ":")))
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
+
+
+def _events(dependencies: Dependencies) -> Iterator[dict[str, Any]]:
+    trace = dependencies.trace
+    origin = min([0.0, *(command.start for command in trace.commands if command.start is not None)])
+
+    def at(queue: int, lane: int, seconds: float) -> dict[str, Any]:
+        return {"pid": queue + 1, "tid": lane + 2, "ts": round((seconds - origin) * 1e6, 3)}
+
+    for number, queue in enumerate(trace.queues):
+        yield {"ph": "M", "name": "process_name", "pid": number + 1, "args": {"name": f"queue on {queue.device}"}}
+        for lane in range(-1, queue.lanes):
+            name = f"lane {lane}" if lane >= 0 else "host"
+            yield {"ph": "M", "name": "thread_name", "pid": number + 1, "tid": lane + 2, "args": {"name": name}}
+    for wait in trace.waits:
+        length = round((wait.end - wait.start) * 1e6, 3)
+        yield {"ph": "X", "name": wait.what, **at(wait.queue, -1, wait.start), "dur": length, "args": {"line": wait.line}}
+    arrows = 0
+    for number, command in enumerate(trace.commands):
+        if command.start is None:
+            continue
+        here, details = at(command.queue, command.lane, command.start), {"command": number, "line": command.line}
+        yield {"ph": "X", "name": command.name, **here, "dur": round(command.duration * 1e6, 3), "args": details}
+        reasons = {edge.parent: edge.reason for edge in reversed(dependencies.edges[number])}
+        for parent_number in sorted(reasons)[-_ARROWS_PER_COMMAND:]:
+            parent = trace.commands[parent_number]
+            if parent.start is not None:
+                arrows += 1
+                arrow = {"name": reasons[parent_number], "cat": "dependency", "id": arrows}
+                yield {"ph": "s", **arrow, **at(parent.queue, parent.lane, parent.start + parent.duration / 2)}
+                yield {"ph": "f", "bp": "e", **arrow, **at(command.queue, command.lane, command.start + command.duration / 2)}
+
+
+def load(path: Path) -> Trace:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise Error(f"{path} is over the limit of {MAX_BYTES >> 30} GiB for a trace")
+        content = path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from error
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        what = "is cut off or damaged" if FORMAT.encode() in content[:200] else "is not a clsched trace: it is not JSON"
+        raise Error(f"{path} {what} ({error})") from error
+    stored = document.get("clsched") if isinstance(document, dict) else None
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+        raise Error(f"{path} is not a clsched trace")
+    if stored.get("version") != VERSION:
+        raise Error(f"{path} has trace format version {stored.get('version')}, and this clsched reads {VERSION}")
+    try:
+        return _checked(_reader(Trace)([stored[field] for field in Trace._fields]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise Error(f"{path} is damaged: {'it has no ' * isinstance(error, KeyError)}{error}") from error
+
+
+@functools.cache
+def _reader(hint: Any) -> Callable[[Any], Any]:
+    """A function that turns JSON into the annotated type, or raises."""
+    container, inside = typing.get_origin(hint), typing.get_args(hint)
+    if container in (types.UnionType, typing.Union):
+        present = _reader(inside[0])
+        return lambda value: None if value is None else present(value)
+    if container is not None:
+        item = _reader(inside[0])
+        return lambda values: container(map(item, _expect(values, list)))
+    if hasattr(hint, "_fields"):
+        fields = [_reader(field) for field in typing.get_type_hints(hint).values()]
+        return lambda values: hint(*(read(v) for read, v in zip(fields, _expect(values, list), strict=True)))
+    return lambda value: _expect(value, hint)
+
+
+def _expect(value: Any, kind: type) -> Any:
+    if kind is float and type(value) is int and abs(value) < 1 << 53:  # a tool that rewrote the file dropped ".0"
+        value = float(value)
+    if kind is int and type(value) is float and value.is_integer():  # or rounded 2**64 through a double
+        value = int(value)
+    if type(value) is not kind or (kind is float and not math.isfinite(value)) or (kind is int and value < 0):
+        raise ValueError(f"{str(value)[:40]!r} stands where a {kind.__name__} belongs")
+    return value
+
+
+def _checked(trace: Trace) -> Trace:
+    if len(trace.commands) > MAX_COMMANDS:
+        raise ValueError(f"it has more than {MAX_COMMANDS:,} commands")
+    for number, command in enumerate(trace.commands):
+        if (
+            command.queue >= len(trace.queues)
+            or not command.lane < trace.queues[command.queue].lanes <= 64
+            or any(parent >= number for parent in command.after)
+            or (command.start is None) != (command.end is None)
+        ):
+            raise ValueError(f"command {number} refers to what is not there")
+    if any(wait.queue >= len(trace.queues) or wait.before > len(trace.commands) for wait in trace.waits):
+        raise ValueError("a wait refers to what is not there")
+    return trace
