@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import resource
 import statistics
 import time
 
@@ -87,6 +88,14 @@ def download(queue, buffers):
     for array, buffer in zip(arrays, buffers, strict=True):
         cl.enqueue_copy(queue, array, buffer)
     return arrays
+
+
+def resident_megabytes():
+    try:
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * resource.getpagesize() / 1e6
+    except OSError:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def repeat(step, times):

@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import resource
 import time
 
 import numpy as np
 import pyopencl as cl
 
 import clsched
-from benchmarks.harness import DECAY, repeat
+from benchmarks.harness import DECAY, repeat, resident_megabytes
 from clsched._driver import raw
 
 LAUNCHES = 4096
@@ -37,14 +36,6 @@ def _always_scheduling(bench):
     queue = clsched.CommandQueue(bench.context)
     queue._clsched.pace.patience = math.inf
     return queue
-
-
-def _resident_megabytes():
-    try:
-        with open("/proc/self/statm") as file:
-            return int(file.read().split()[1]) * resource.getpagesize() / 1e6
-    except OSError:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def plain(bench):
@@ -80,10 +71,10 @@ def scheduled(bench):
     _time(bench, "scheduled, typed", _launches(bench, queue, True), queue)
     work = _launches(bench, queue, False)
     _time(bench, "scheduled", work, queue)
-    before = _resident_megabytes()
+    before = resident_megabytes()
     repeat(work, bench.scaled(1_000_000 // LAUNCHES + 1))()
     _time(bench, "scheduled, after 1,000,000", work, queue)
-    bench.record("memory: growth over 1,000,000", [_resident_megabytes() - before], "MB")
+    bench.record("memory: growth over 1,000,000", [resident_megabytes() - before], "MB")
     work = _launches(bench, queue, False, outputs=bench.scaled(10_000))
     _time(bench, "scheduled, 10,000 buffers", work, queue)
 

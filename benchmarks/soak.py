@@ -1,0 +1,88 @@
+"""Makes and drops buffers, sub-buffers, kernels, ticks and queues all along, and watches what the process holds.
+
+python -m benchmarks.soak --commands 10000000
+"""
+
+import argparse
+import gc
+import math
+import random
+import sys
+import threading
+import time
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.tools
+
+import clsched
+from benchmarks.harness import resident_megabytes
+from clsched._cli.common import best_device
+from clsched._driver import pocl
+from clsched._runtime.flight import LIVE
+
+SOURCE = "kernel void count(global int *one, global int *total) { total[0] += one[0]; }"
+BYTES, LAUNCHES, CHECKPOINTS = 1024, 1000, 10
+MAX_GROWTH = 20  # MB, from the third checkpoint on
+
+
+def churn(queue, program, chance):
+    """About a thousand commands on objects that are all gone afterwards. Every launch adds 1 somewhere."""
+    context, pool = queue.context, cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+    one = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ones(BYTES // 4, np.int32))
+    totals = np.zeros((8, BYTES // 4), np.int32)
+    parent = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=totals)
+    parts = [parent.get_sub_region(at * BYTES, BYTES) for at in range(8)]
+    kernel = cl.Kernel(program, "count")
+    for launch in range(LAUNCHES):
+        source = one
+        if launch % 50 == 0:
+            kernel = cl.Kernel(program, "count")
+            source = pool(BYTES) if launch % 100 else cl.Buffer(context, cl.mem_flags.READ_WRITE, BYTES)
+            cl.enqueue_copy(queue, source, one)
+        kernel(queue, (1,), None, source, chance.choice(parts))
+    expected = LAUNCHES
+    if chance.random() < 0.1:
+        queue.capture(lambda: [kernel(queue, (1,), None, one, part) for part in parts]).replay(3)
+        expected += 5 * len(parts)
+    cl.enqueue_copy(queue, totals, parent)
+    assert totals.sum() == expected
+
+
+def threads():
+    try:
+        with open("/proc/self/status") as file:
+            return next(int(line.split()[1]) for line in file if line.startswith("Threads"))
+    except OSError:
+        return threading.active_count()
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.soak")
+    parser.add_argument("--commands", type=int, default=10_000_000)
+    wanted = parser.parse_args().commands
+    pocl.use_driver(fetch=True)
+    context, chance = cl.Context([best_device()]), random.Random(0)
+    program = cl.Program(context, SOURCE).build()
+    lasting = clsched.CommandQueue(context)
+    lasting._clsched.pace.patience = math.inf  # or kernels this short would bypass the scheduler
+    rows, done, started = [], 0, time.perf_counter()
+    print(f"{context.devices[0].name}\n    commands  seconds      MB  threads  live events  Python objects")
+    for checkpoint in range(1, CHECKPOINTS + 1):
+        while done < wanted * checkpoint / CHECKPOINTS:
+            queue = lasting if chance.random() < 0.8 else clsched.CommandQueue(context)
+            before = queue.statistics().commands
+            churn(queue, program, chance)
+            done += queue.statistics().commands - before
+        del queue
+        gc.collect()
+        rows.append((resident_megabytes(), threads(), len(LIVE), len(gc.get_objects())))
+        print(f"{done:12,} {time.perf_counter() - started:8.1f}", "{:7.1f} {:8} {:12} {:15,}".format(*rows[-1]), flush=True)
+    memory, extra_threads, events, _ = (max(column[2:]) - column[2] for column in zip(*rows, strict=True))
+    is_flat = memory < MAX_GROWTH and extra_threads <= 0 and events <= 0
+    print(f"{'flat' if is_flat else 'GROWING'}: memory {memory:+.1f} MB, threads {extra_threads:+}, live events {events:+}")
+    return 0 if is_flat else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,97 @@
+"""Kernels of known behaviour, and ways to ask what was ordered."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pyopencl as cl
+
+import clsched
+
+ROOT = Path(__file__).parent.parent
+N = 256
+
+SOURCE = """
+int spin(uint rounds) {  // 0, but only after a while
+    uint x = rounds;
+    for (uint r = 0; r < rounds; r++) x = (x ^ x >> 7) * 1664525u + 1u;
+    return x == 1u;
+}
+kernel void put(global int *out, int value, uint rounds) { for (int i = spin(rounds); i < 256; i++) out[i] = value; }
+kernel void add(global int *src, global int *dst, uint rounds) {
+    for (int i = spin(rounds); i < 256; i++) dst[i] += src[i];
+}
+"""
+
+
+class Lab:
+    """A queue and its context. A slow kernel takes tens of milliseconds and touches memory only at its end."""
+
+    def __init__(self, program, queue):
+        self.context, self.queue, self.program = queue.context, queue, program
+        self.slow = np.uint32(2_000_000 if queue.device.type & cl.device_type.GPU else 20_000_000)
+
+    def kernel(self, name):
+        return cl.Kernel(self.program, name)
+
+    def buffer(self, value=0, blocks=1, flags=cl.mem_flags.READ_WRITE):
+        return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=np.full(blocks * N, value, np.int32))
+
+    def rounds(self, slow):
+        return self.slow if slow else np.uint32(0)
+
+    def put(self, out, value, slow=False, queue=None, **options):
+        return self.kernel("put")(queue or self.queue, (1,), None, out, np.int32(value), self.rounds(slow), **options)
+
+    def add(self, src, dst, slow=False, queue=None, **options):
+        return self.kernel("add")(queue or self.queue, (1,), None, src, dst, self.rounds(slow), **options)
+
+    def value(self, buffer, queue=None):
+        """What all of the buffer's first block holds."""
+        host = np.empty(N, np.int32)
+        cl.enqueue_copy(queue or self.queue, host, buffer)
+        assert (host == host[0]).all()
+        return host[0]
+
+    def peek(self, buffer):
+        """What the buffer holds right now, without waiting for our queue."""
+        return self.value(buffer, cl.CommandQueue(self.context))
+
+
+def orders(first, second):
+    """Whether the last command of `second` depends on the first command of `first`."""
+    with clsched.profile() as profile:
+        kept = first(), second()  # noqa: F841  (dropping a copy's event would wait)
+    graph = profile.graph()
+    return nx.has_path(graph, 0, len(graph) - 1)
+
+
+def python(*arguments, check=True, env=None, **options):
+    environment = {**os.environ, "PYOPENCL_CTX": os.environ.get("PYOPENCL_CTX", ""), **(env or {})}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=240, **options
+    )
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def cli(*arguments, **options):
+    return python("-m", "clsched", *arguments, **options)
+
+
+PREAMBLE = """\
+import numpy as np, pyopencl as cl, clsched
+from tests.helpers import SOURCE, Lab
+context = cl.create_some_context(interactive=False)
+program = cl.Program(context, SOURCE).build()
+"""
+
+
+def script(body, **options):
+    """Run code in a process of its own, in which pyopencl is not patched yet."""
+    return python("-W", "error::UserWarning:__main__", "-c", PREAMBLE + textwrap.dedent(body), **options)
