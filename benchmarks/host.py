@@ -14,7 +14,7 @@ from clsched._driver import raw
 LAUNCHES = 4096
 
 
-def _launches(bench, queue, typed, outputs=64, count=LAUNCHES):
+def launches(bench, queue, typed, outputs=64, count=LAUNCHES):
     kernel, (a, b, *outs) = bench.kernel(typed), bench.buffers(outputs + 2, bench.items)
     size, rounds, outs = (bench.items,), np.int32(1), itertools.cycle(outs)
 
@@ -25,23 +25,23 @@ def _launches(bench, queue, typed, outputs=64, count=LAUNCHES):
     return work
 
 
-def _time(bench, name, work, queue, per=LAUNCHES):
+def time_launches(bench, name, work, queue, per=LAUNCHES):
     repeat(work, 3)()
     queue.finish()
-    bench.time(f"host: {name}", work, queue.finish, per, repeats=15, host_only=True)
+    bench.time(name, work, queue.finish, per, repeats=15, host_only=True)
 
 
-def _always_scheduling(bench):
+def always_scheduling(bench, properties=None):
     """Left alone, the queue would pass kernels this short straight through."""
-    queue = clsched.CommandQueue(bench.context)
+    queue = clsched.CommandQueue(bench.context, properties=properties)
     queue._clsched.pace.patience = math.inf
     return queue
 
 
 def plain(bench):
     queue = cl.CommandQueue(bench.context)
-    _time(bench, "plain, untyped", _launches(bench, queue, False), queue)
-    _time(bench, "plain, typed", _launches(bench, queue, True), queue)
+    time_launches(bench, "host: plain, untyped", launches(bench, queue, False), queue)
+    time_launches(bench, "host: plain, typed", launches(bench, queue, True), queue)
     kernel, buffers, size = bench.kernel(), bench.buffers(3), (bench.items,)
     kernel.set_args(*buffers, np.int32(1), DECAY)
 
@@ -49,37 +49,37 @@ def plain(bench):
         for _ in range(LAUNCHES):
             cl.enqueue_nd_range_kernel(queue, kernel, size, None)
 
-    _time(bench, "plain, pre-bound", pre_bound, queue)
+    time_launches(bench, "host: plain, pre-bound", pre_bound, queue)
     enqueue, (arguments, _) = raw.nd_range(), raw.launch_arguments(queue, kernel, (None, size, None), 0)
 
     def without_event():
         for _ in range(LAUNCHES):
             enqueue(*arguments)
 
-    _time(bench, "plain, ctypes, no event", without_event, queue)
+    time_launches(bench, "host: plain, ctypes, no event", without_event, queue)
 
 
 def scheduled(bench):
     queue = cl.CommandQueue(bench.context)
-    _time(bench, "plain, typed, patched", _launches(bench, queue, True), queue)
+    time_launches(bench, "host: plain, typed, patched", launches(bench, queue, True), queue)
     queue = clsched.CommandQueue(bench.context)
-    _time(bench, "passed through, typed", _launches(bench, queue, True), queue)
-    tick = queue.capture(_launches(bench, queue, False, count=256))
-    _time(bench, "replayed", lambda: tick.replay(2), queue, 512)
+    time_launches(bench, "host: passed through, typed", launches(bench, queue, True), queue)
+    tick = queue.capture(launches(bench, queue, False, count=256))
+    time_launches(bench, "host: replayed", lambda: tick.replay(2), queue, 512)
 
-    queue = _always_scheduling(bench)
-    _time(bench, "scheduled, typed", _launches(bench, queue, True), queue)
-    work = _launches(bench, queue, False)
-    _time(bench, "scheduled", work, queue)
+    queue = always_scheduling(bench)
+    time_launches(bench, "host: scheduled, typed", launches(bench, queue, True), queue)
+    work = launches(bench, queue, False)
+    time_launches(bench, "host: scheduled", work, queue)
     before = resident_megabytes()
     repeat(work, bench.scaled(1_000_000 // LAUNCHES + 1))()
-    _time(bench, "scheduled, after 1,000,000", work, queue)
+    time_launches(bench, "host: scheduled, after 1,000,000", work, queue)
     bench.record("memory: growth over 1,000,000", [resident_megabytes() - before], "MB")
-    work = _launches(bench, queue, False, outputs=bench.scaled(10_000))
-    _time(bench, "scheduled, 10,000 buffers", work, queue)
+    work = launches(bench, queue, False, outputs=bench.scaled(10_000))
+    time_launches(bench, "host: scheduled, 10,000 buffers", work, queue)
 
     for commands in (1000, 10_000):
-        step = _launches(bench, queue, False, outputs=50, count=bench.scaled(commands))
+        step = launches(bench, queue, False, outputs=50, count=bench.scaled(commands))
         _time_planning(bench, queue, step, commands)
 
 

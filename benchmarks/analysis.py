@@ -1,0 +1,26 @@
+"""The source analysis on the programs that pyopencl's array modules build; milliseconds per program."""
+
+import tempfile
+import time
+from unittest import mock
+
+import pyopencl as cl
+
+from clsched._driver.macros import DeviceCompiler
+from clsched._inference.analyse import analyse
+from clsched._inference.source import gather
+from tests.corpus import pyopencl_programs
+
+
+def scheduled(bench):
+    programs, compiler = pyopencl_programs(bench.context), DeviceCompiler(bench.context, [bench.device])
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict("os.environ", CLSCHED_CACHE_DIR=folder):
+        for name in ("cold", "from disk"):
+            samples = []
+            for _, source, options in programs:
+                flags = cl.Program._process_build_options(bench.context, options)[0].decode()
+                started = time.perf_counter()
+                report = analyse(gather(source, flags), compiler)
+                samples.append((time.perf_counter() - started) * 1e3)
+                assert report.failure is None, report.failure
+            bench.record(f"analysis: {name}", samples, "ms")

@@ -1,0 +1,166 @@
+"""Where access comes from: marks, declarations, the source, and flags, in that order."""
+
+import gc
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+
+import clsched
+from clsched import Access
+from tests.helpers import SOURCE, N, Lab, orders
+
+BYTES = 4 * N
+READ_ONLY = cl.mem_flags.READ_ONLY
+
+
+@pytest.fixture
+def opaque(program, queue):
+    """The same kernels from a binary, which cannot be analysed."""
+    return Lab(cl.Program(queue.context, [queue.device], program.binaries).build(), queue)
+
+
+def share(lab, source, mark=lambda buffer: buffer):
+    """Whether two kernels that read `source` are ordered."""
+    a, b = lab.buffer(), lab.buffer()
+    return orders(lambda: lab.add(mark(source), a), lambda: lab.add(mark(source), b))
+
+
+def test_unknown_is_read_write_until_a_flag_a_mark_or_a_declaration_says_otherwise(opaque):
+    assert share(opaque, opaque.buffer())
+    assert not share(opaque, opaque.buffer(flags=READ_ONLY))
+    assert not share(opaque, opaque.buffer(), clsched.read)
+    clsched.declare(opaque.kernel("add"), {0: "read"})
+    gc.collect()
+    assert not share(opaque, opaque.buffer())
+    assert share(opaque, opaque.buffer(), clsched.read_write)
+
+
+def test_a_declaration_holds_for_that_function_of_that_program_only(lab):
+    other = cl.Program(lab.context, SOURCE).build()
+    clsched.declare(cl.Kernel(other, "add"), {"src": Access.READ_WRITE, 1: "write"})
+    assert clsched.kernel_access(cl.Kernel(other, "add")) == {0: Access.READ_WRITE, 1: Access.WRITE}
+    assert clsched.kernel_access(lab.kernel("add")) == {0: Access.READ, 1: Access.READ_WRITE}
+
+
+@pytest.mark.parametrize("accesses, message", [
+    ({"src": "write", "source": "read"}, "kernel add has no argument 'source'; its arguments are src, dst, rounds"),
+    ({3: "read"}, "no argument 3"),
+    ({-1: "read"}, "no argument -1"),
+    ({"rounds": "read"}, r"argument 2 \(rounds\) is not global memory"),
+    ({"src": "r"}, "not 'r'"),
+    (["read"], "takes a mapping"),
+])  # fmt: skip
+def test_a_bad_declaration_is_named_and_changes_nothing(lab, accesses, message):
+    with pytest.raises(clsched.Error, match=message):
+        clsched.declare(lab.kernel("add"), accesses)
+    assert clsched.kernel_access(lab.kernel("add"))[0] is Access.READ
+
+
+def test_disjoint_ranges_are_independent(lab):
+    a = lab.buffer(blocks=2)
+
+    def put(**span):
+        return lambda: lab.put(clsched.write(a, **span), 1)
+
+    assert not orders(put(size=BYTES), put(offset=BYTES))
+    assert orders(put(size=BYTES + 1), put(offset=BYTES))
+    assert orders(put(), put(offset=BYTES))
+    assert orders(put(offset=BYTES), lambda: lab.put(clsched.write(a.get_sub_region(BYTES, BYTES), size=4), 1))
+
+
+@pytest.mark.parametrize("span", [{"offset": -1}, {"offset": BYTES + 1}, {"size": -1}, {"offset": 4, "size": BYTES}])
+def test_a_range_outside_its_buffer_is_named(lab, span):
+    with pytest.raises(clsched.Error, match="outside the buffer's 1024 bytes"):
+        clsched.write(lab.buffer(), **span)
+
+
+def test_a_mark_takes_memory_and_whole_numbers(lab):
+    with pytest.raises(clsched.Error, match=r"array\.data"):
+        clsched.read(cla.zeros(lab.queue, 4, np.int32))
+    with pytest.raises(clsched.Error, match="whole numbers"):
+        clsched.read(lab.buffer(), size=1.5)
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize("make", [cl.CommandQueue, lambda context: clsched.CommandQueue(context, lanes=1), clsched.CommandQueue])
+def test_every_queue_takes_marks_and_parameters(lab, typed, make):
+    queue, a, value, kernel = make(lab.context), lab.buffer(), clsched.Parameter(np.int32(3)), lab.kernel("put")
+    if typed:
+        kernel.set_scalar_arg_dtypes([None, np.int32, np.uint32])
+    kernel(queue, (1,), None, clsched.write(a), value, np.uint32(0))
+    assert lab.value(a, queue) == 3
+    kernel.set_args(clsched.write(a), value, np.uint32(0))
+    value.value = 4
+    cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+    assert lab.value(a, queue) == 4
+
+
+def test_a_scalar_keeps_its_bits_whatever_the_kernel_declares(lab):
+    a = lab.buffer()
+    lab.kernel("put")(lab.queue, (1,), None, a, np.float32(1), np.uint32(0))
+    assert lab.value(a) == 0x3F800000
+
+
+def test_a_read_claim_against_the_source_warns_once_and_is_obeyed(queue):
+    lab = Lab(cl.Program(queue.context, SOURCE).build(), queue)
+    a = lab.buffer()
+    with pytest.warns(clsched.Warning, match=r"kernel put, argument 0 \(out\): claimed as read.* line 7") as caught:
+        assert not orders(lambda: lab.put(clsched.read(a), 1), lambda: lab.put(clsched.read(a), 1))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("qualifier, flags, cause", [("const", 1, "const"), ("", READ_ONLY, "READ_ONLY")])
+def test_a_write_through_const_or_to_a_read_only_buffer_is_ordered_with_one_warning(lab, qualifier, flags, cause):
+    source = f"kernel void k({qualifier} global int *table) {{\n((global int *)table)[0]++; }}"
+    kernel, a = cl.Program(lab.context, source).build().k, lab.buffer(flags=flags)
+    with pytest.warns(clsched.Warning, match=rf"kernel k, argument 0 \(table\): .*{cause}.* line 2") as caught:
+        assert orders(*[lambda: kernel(lab.queue, (1,), None, a)] * 2)
+    assert len(caught) == 1
+
+
+def test_a_clone_is_a_fence_until_its_arguments_are_set(lab):
+    kernel, a, b = lab.kernel("put"), lab.buffer(), lab.buffer()
+    kernel.set_args(a, np.int32(1), np.uint32(0))
+    clone = kernel.clone()
+    steps = (lambda: lab.put(b, 1), lambda: cl.enqueue_nd_range_kernel(lab.queue, clone, (1,), None))
+    assert orders(*steps)
+    clone.set_arg(0, a)
+    assert not orders(*steps)
+
+
+def test_two_wrappers_of_a_kernel_share_its_arguments(lab):
+    kernel, a, b = lab.kernel("put"), lab.buffer(), lab.buffer()
+    kernel.set_args(a, np.int32(1), np.uint32(0))
+    cl.Kernel.from_int_ptr(kernel.int_ptr).set_arg(0, b)
+    assert orders(lambda: lab.put(b, 2), lambda: cl.enqueue_nd_range_kernel(lab.queue, kernel, (1,), None))
+
+
+@pytest.mark.parametrize("from_binary", [False, True])
+def test_a_kernel_with_a_program_scope_variable_is_a_fence(lab, needs_pocl, from_binary):
+    program = cl.Program(lab.context, "global int n; kernel void k(global int *a) { *a = ++n; }").build("-cl-std=CL3.0")
+    if from_binary:
+        program = cl.Program(lab.context, lab.context.devices, program.binaries).build()
+    kernel, a, b = program.k, lab.buffer(), lab.buffer()
+    assert orders(lambda: kernel(lab.queue, (1,), None, a), lambda: kernel(lab.queue, (1,), None, b))
+
+
+def test_sixteen_array_expressions_that_share_an_input_are_independent(queue):
+    x = cla.arange(queue, N, dtype=np.float32)
+    with clsched.profile() as profile:
+        results = [x * factor for factor in range(2, 18)]
+    graph = profile.graph()
+    assert (len(graph), len(graph.edges), len(set(dict(graph.nodes("lane")).values()))) == (16, 0, 4)
+    assert results[-1].get()[1] == 17
+
+
+def test_many_writes_to_an_array_never_make_the_host_wait(queue, needs_pocl):
+    x, gate, host = cla.zeros(queue, N, np.int32), cl.UserEvent(queue.context), np.ones(N, np.int32)
+    cl.enqueue_marker(queue, [gate])
+    for _ in range(20):
+        x.set(host, async_=True)
+        x += 1
+    events = len(x.events)
+    gate.set_status(0)
+    assert (events, set(x.get())) == (1, {2})

@@ -1,0 +1,181 @@
+"""`clsched run`, `check`, `access`, `profile` and `doctor`, as a user calls them."""
+
+import json
+import os
+import re
+import signal
+import textwrap
+
+import pytest
+
+import clsched
+from clsched._driver import tuning
+from tests.helpers import PREAMBLE, cli, python
+
+SHOW = """
+import sys, __main__, beside, atexit
+atexit.register(lambda: print("at exit", __name__))
+print(sys.argv, __name__, __main__.__dict__ is globals(), __file__, sys.path[0], beside.VALUE, sys.stdin.read())
+print(sorted(set(globals()) - {"__annotations__"}))
+"""
+
+
+@pytest.fixture
+def app(tmp_path):
+    def write(body, preamble=PREAMBLE + "lab = Lab(program, cl.CommandQueue(context))\n"):
+        (tmp_path / "app.py").write_text(preamble + textwrap.dedent(body))
+        return tmp_path / "app.py"
+
+    return write
+
+
+@pytest.mark.parametrize("ending, words", [
+    ("", ["app.py", "--stats", "-m", "a b"]),
+    ("", ["-m", "app", "--lanes", "x"]),
+    ("sys.exit(3)", ["app.py"]),
+    ("sys.exit('a message')", ["app.py"]),
+    ("def f(): 1 / 0\nf()", ["app.py"]),
+    ("1 / 0", ["-m", "app"]),
+    ("import os, signal, time\nos.kill(os.getpid(), signal.SIGINT); time.sleep(5)", ["app.py"]),
+    ("def broken(:", ["app.py"]),
+])  # fmt: skip
+def test_run_behaves_as_python_does(app, tmp_path, ending, words):
+    app(SHOW + ending, preamble="")
+    (tmp_path / "beside.py").write_text("VALUE = 7")
+    plain, ours = (run(*words, cwd=tmp_path, input="typed", check=False) for run in (python, lambda *a, **k: cli("run", *a, **k)))
+    assert (ours.returncode, ours.stdout, ours.stderr) == (plain.returncode, plain.stdout, plain.stderr)
+    assert ending.startswith("def b") or "7 typed" in ours.stdout
+
+
+def test_run_reads_a_script_with_a_bom_and_crlf(tmp_path):
+    (tmp_path / "app.py").write_bytes("print(len('é'))\r\n".encode("utf-8-sig"))
+    assert cli("run", tmp_path / "app.py").stdout == "1\n"
+
+
+def test_run_schedules_every_queue_and_prints_one_summary(app):
+    done = cli("run", "--lanes", "3", "--stats", app("a = lab.buffer(); lab.put(a, 4); print(lab.queue.lanes, lab.value(a))"))
+    assert done.stdout == "3 4\n" and done.stderr.count("clsched: 1 queue, 2 commands") == 1
+
+
+@pytest.mark.parametrize("words, message", [
+    (["run"], "name a program"),
+    (["run", "missing.py"], "missing.py"),
+    (["run", "--lanes", "0", "x.py"], "from 1 to 64"),
+    (["access", "missing.cl"], "cannot read missing.cl"),
+    (["report", "missing.json"], "cannot read missing.json"),
+    (["demo", "--png", "no/such/folder.png"], "cannot write"),
+])  # fmt: skip
+def test_bad_input_is_named_without_a_traceback(words, message):
+    done = cli(*words, check=False)
+    assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
+
+
+OPAQUE = "lab.program = cl.Program(context, context.devices, program.binaries).build()\n"
+
+
+@pytest.mark.parametrize("shuffle", [[], ["--shuffle", "1"]])
+@pytest.mark.parametrize("body, finding", [
+    ("lab.put(clsched.read(lab.buffer()), 1)", "is only read according to a mark at the call"),
+    ("clsched.declare(lab.kernel('put'), {0: 'read'}); lab.put(lab.buffer(), 1)", "according to clsched.declare"),
+    ("lab.put(clsched.write(lab.buffer(), size=512), 1)", "only in bytes 0 to 512 .* first at offset 512"),
+    (OPAQUE + "lab.put(lab.buffer(flags=cl.mem_flags.READ_ONLY), 1)", "READ_ONLY flag"),
+    ("s = cl.SVM(cl.csvm_empty(context, 256, np.int32, queue=lab.queue)); lab.put(s, 0); lab.put(clsched.read(s), 1)", "a mark"),
+])  # fmt: skip
+def test_check_names_the_kernel_the_argument_the_claim_and_the_line(app, body, finding, shuffle):
+    done = cli("check", *shuffle, app(body), check=False)
+    assert done.returncode == 1 and "1 finding in" in done.stderr
+    assert re.search(rf"helpers\.py:\d+: kernel put, argument 0.*{finding}", done.stderr)
+
+
+def test_check_passes_a_right_program_and_keeps_its_exit_code(app):
+    body = "a = lab.buffer(1); lab.add(a, a); lab.add(a, clsched.read_write(lab.buffer(blocks=2), size=1024)); "
+    assert "0 findings in 2 launches" in cli("check", app(body + "assert lab.value(a) == 2")).stderr
+    assert cli("check", app(body + "raise SystemExit(5)"), check=False).returncode == 5
+
+
+def test_a_shuffle_shows_a_hidden_dependency_the_same_way_every_time(app):
+    program = app("""
+        a, outs = lab.buffer(), [lab.buffer() for _ in range(8)]
+        for value, out in enumerate(outs):
+            lab.put(a, value)
+            lab.add(clsched.read(a, size=0), out)  # it reads all of `a`
+        print([int(lab.value(out)) for out in outs])
+    """)
+    first, again, other = (cli("check", "--shuffle", seed, program).stdout for seed in (1, 1, 2))
+    assert cli("check", program).stdout == f"{list(range(8))}\n" != first == again != other
+
+
+def test_a_shuffle_keeps_the_results_of_right_programs():
+    code = """if True:
+        import pyopencl as cl, clsched._driver.calls
+        from tests.fuzz import Machine, best_device, differs
+        cl.CommandQueue = clsched._driver.calls.Queue  # the runs to compare with stay plain
+        machine = Machine(best_device())
+        print([seed for seed in range(40) if differs(machine, seed)])
+    """
+    assert cli("check", "--shuffle", "3", "-", input=code).stdout == "[]\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1", "utf-16"])
+def test_access_prints_each_argument_with_its_evidence(tmp_path, encoding):
+    (tmp_path / "inc").mkdir()
+    (tmp_path / "inc" / "out.h").write_text("#define SET(p) p[0] = 1\n")
+    source = '#include "out.h"\r\n// caf\xe9\r\nkernel void k(global int *a, global int *b, int n) {\r\n SET(OUT); }\r\n'
+    (tmp_path / "k.cl").write_bytes(source.encode(encoding))
+    done = cli("access", "k.cl", "-D", "OUT=b", "-Iinc", cwd=tmp_path)
+    assert done.stdout == "kernel k\n   0 a  read        never written\n   1 b  write       written at line 4\n"
+
+
+def test_access_shows_the_compilers_message(tmp_path):
+    (tmp_path / "k.cl").write_text("kernel void k(global int *a) { a[0] = nowhere; }")
+    done = cli("access", tmp_path / "k.cl", check=False)
+    assert done.returncode == 2 and "does not compile" in done.stderr and "nowhere" in done.stderr
+
+
+@pytest.mark.parametrize("ending, code", [("", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)])
+def test_profile_leaves_its_files_however_the_program_ends(app, tmp_path, ending, code):
+    done = cli("profile", "--compare", app(f"lab.put(lab.buffer(), 1, slow=True)\n{ending}"), cwd=tmp_path, check=False)
+    assert done.returncode == code and "critical path" in done.stderr
+    assert ("measured on one lane" in done.stderr) == (code == 0)
+    assert clsched.load_profile(tmp_path / "clsched-trace.json").summary().kernels[0].seconds > 1e-3
+    assert (tmp_path / "clsched-timeline.html").exists()
+
+
+def test_doctor_measures_recommends_and_saves(tmp_path, device, context, monkeypatch):
+    monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
+    (tmp_path / "tuning.json").write_text('{"format": "clsched-tuning", "version": 1, "devices": {"x": {"lanes": 7}}}')
+    report = json.loads(cli("doctor", "--json", "--save").stdout)
+    found = next(d for entry in report["platforms"] for d in entry["devices"] if d["name"] == device.name.strip())
+    assert found["largest_allocation_bytes"] > 0 < found["bandwidth_gb_per_s"]["pinned_upload"]
+    assert clsched.CommandQueue(context).lanes == found["recommended_lanes"] and tuning.saved_lanes("x") == 7
+
+
+@pytest.mark.parametrize("content", ["{", '{"format": "clsched-tuning", "version": 2}', "[]"])
+def test_a_tuning_file_that_cannot_be_read_warns_and_is_never_overwritten(tmp_path, context, monkeypatch, content):
+    monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
+    tuning.path().write_text(content)
+    with pytest.warns(clsched.Warning, match=r"tuning\.json"):
+        clsched.CommandQueue(context)
+    with pytest.raises(clsched.Error, match="Correct or delete"):
+        tuning.save_lanes({"x": 2})
+    assert tuning.path().read_text() == content
+
+
+@pytest.mark.parametrize("fault, message", [("os.abort()", "crashed with signal 6"), ("time.sleep(99)", "hung")])
+def test_doctor_reports_a_probe_that_dies_and_goes_on_to_the_next_device(tmp_path, needs_pocl, fault, message):
+    (tmp_path / "sitecustomize.py").write_text(f"import os, sys, time\nif sys.orig_argv[-2:] == ['0', '0']: {fault}\n")
+    env = {"PYTHONPATH": str(tmp_path), "POCL_DEVICES": "basic pthread"}
+    done = cli("doctor", "--timeout", "12", env=env, check=False)
+    assert done.returncode == 1 and done.stdout.index(message) < done.stdout.index("recommended lanes")
+
+
+def test_doctor_gives_the_cause_and_the_fix_of_a_failed_build():
+    done = cli("doctor", env={"PYOPENCL_BUILD_OPTIONS": "-Dfma=@"}, check=False)
+    assert done.returncode == 1 and "expected expression" in done.stdout and "fix: The driver cannot compile" in done.stdout
+
+
+def test_doctor_without_a_driver_says_how_to_get_one(tmp_path, monkeypatch):
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    done = cli("doctor", env={"OCL_ICD_VENDORS": str(tmp_path)}, check=False)
+    assert done.returncode == 1 and "fix: no OpenCL driver was found" in done.stdout
+    assert not os.path.exists(os.path.join(os.environ["CLSCHED_CACHE_DIR"], "pocl"))

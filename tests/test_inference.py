@@ -1,0 +1,258 @@
+"""The source analysis never calls a written argument read-only, and proves nearly all that are."""
+
+import json
+import logging
+import os
+import random
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import clsched
+from clsched import Access
+from clsched._driver.macros import DeviceCompiler
+from clsched._files import cache_dir
+from clsched._inference import analyse as analysis
+from clsched._inference.source import gather
+from clsched._runtime.programs import function_of
+from tests import corpus
+from tests.helpers import script
+
+# The answers in this file are model-labelled. All writes but the `unconfirmed` ones were seen on PoCL.
+CASES = json.loads(Path(__file__).with_name("kernels.json").read_text())
+COPY = "kernel void k(global int *a, global int *b) { b[0] = a[0]; }\n"
+
+
+def build(context, source, options=""):
+    return cl.Kernel(cl.Program(context, source).build(options), "k")
+
+
+def read_only(kernel):
+    return {index for index, access in clsched.kernel_access(kernel).items() if access is Access.READ}
+
+
+@pytest.fixture
+def analyse(context):
+    """Without building, so also for sources that would bring a compiler to its knees."""
+    compiler = DeviceCompiler(context, context.devices)
+    include = cl._find_pyopencl_include_path()
+    return lambda source, options="": analysis.analyse(gather(source, f"{options} -I {include}"), compiler)
+
+
+def test_the_hard_cases(analyse):
+    proven = wanted = 0
+    for case in CASES:
+        kernel = analyse(case["source"], case["options"]).kernels.get(case["kernel"])
+        found = {i for i, a in enumerate(kernel.arguments) if a.access is Access.READ} if kernel else set()
+        if case["name"].startswith("device_"):  # one branch is live; which one is tested by running, below
+            assert not set(case["writes"]) <= found, case["name"]
+        else:
+            assert not found & set(case["writes"]), case["name"]
+        proven += len(found & set(case["never_written"]))
+        wanted += len(case["never_written"])
+    assert proven >= 0.93 * wanted
+
+
+def written_by_running(queue, kernel, count):
+    before = np.arange(1, 1 + 64 * count, dtype=np.int32).reshape(count, 64)
+    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=row) for row in before]
+    for n in (0, 1):
+        kernel(queue, (1,), None, *buffers, np.int32(n))
+    after = np.empty_like(before)
+    for row, buffer in zip(after, buffers, strict=True):
+        cl.enqueue_copy(queue, row, buffer)
+    return {index for index in range(count) if (before[index] != after[index]).any()}
+
+
+CONDITIONS = [
+    "#ifdef __ENDIAN_LITTLE__", "#if __OPENCL_VERSION__ >= 300", "#if __OPENCL_C_VERSION__ > 120", "#ifdef __SPIR__",
+    "#if __clang_major__ == 18", "#ifdef M_PI_H", "#if FLT_MANT_DIG == 24", "#ifndef as_int", "#ifdef __IMAGE_SUPPORT__",
+    "/* \n */ # /**/ ifdef /*\n*/ __SPIR64__", "#if\\\ndef __SPIR\\\n__", "#if 0\n don't /*\n#elif defined __SPIR__",
+    "#define INDIRECT defined(__SPIR__)\n#if INDIRECT", "#define ID(x) x\n#if ID(__SPIR__)", "#if __has_builtin(__builtin_ia32_pause)",
+    "#define Q \"/*\"\n#ifdef __SPIR__ // */", "#if CLK_LOCAL_MEM_FENCE == 1", "#ifdef cl_khr_fp16", "#if __LINE__ > 2",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("source", [
+    *(pytest.param((c["source"], c["options"]), id=c["name"]) for c in CASES if c["name"].startswith("device_")),
+    *((f"kernel void k(global int *a, global int *b, global int *c, int n) {{\n{condition}\na[0] = c[0];\n#else\n"
+       "b[0] = c[0];\n#endif\n}", "") for condition in CONDITIONS),
+])  # fmt: skip
+def test_conditionals_go_as_they_do_on_the_device(queue, source):
+    kernel = build(queue.context, *source)
+    written = written_by_running(queue, kernel, 3)
+    assert len(written) == 1 and not written & read_only(kernel)
+
+
+def generated_kernel(chance, name):
+    def pointer(depth=2):
+        if not depth:
+            return chance.choice("abcdpq")
+        x, y = pointer(depth - 1), pointer(depth - 1)
+        forms = [x, x, f"({x} + 1)", f"(n ? {x} : {y})", f"&({x})[1]", f"same({x})", f"({y}, {x})", f"PAREN({x})",
+                 f"((global int *)(global uchar *){x})", f"second({y}, {x})", f"({{ {x}; }})", f"(&((global pair *){x})->y)"]  # fmt: skip
+        return chance.choice(forms)
+
+    statements = [
+        "sum += *{0};", "sum += vload2(0, {0}).y;", "sum += get({0});",
+        "p = {0};", "q = {0};", "if ({0}) sum++;", "sum += sizeof *{0};", "{0}[1] = sum;", "(*{0})++;", "set({0}, sum);",
+        "atomic_inc({0});", "vstore2((int2)(sum), 0, {0});", "{{ box v = {{ {0} }}; v.p[2] = sum; }}",
+        "{{ global int **r = &p; *r = {0}; }}", "1[{0}] ^= 4096;", "((global pair *){0})->y = sum;", "STORE({0});",
+    ]  # fmt: skip
+    body = "\n".join(chance.choice(statements).format(pointer()) for _ in range(chance.randint(1, 4)))
+    return (
+        f"kernel void {name}(global int *a, global int *b, global int *c, global int *d, global int *out, int n) {{\n"
+        f"int sum = 1000; global int *p = a, *q = b;\nfor (int j = 0; j < 2; j++) {{\n{body}\n}}\nout[0] = sum; }}\n"
+    )
+
+
+def test_generated_kernels_write_nothing_that_is_called_read_only(queue):
+    helpers = """
+        #define PAREN(x) (x)
+        #define STORE(x) *(x) += sum
+        typedef struct { int x, y; } pair;
+        typedef struct { global int *p; } box;
+        global int *same(global int *x) { return x; }
+        global int *second(global int *x, global int *y) { return y; }
+        int get(global int *x) { return *x; }
+        void set(global int *x, int v) { x[3] = v; }
+    """
+    chance, compiler = random.Random(0), DeviceCompiler(queue.context, [queue.device])
+    sources = [generated_kernel(chance, f"k{number}") for number in range(60)]
+    program = cl.Program(queue.context, helpers + "".join(sources)).build("-w")
+    proofs = writes = 0
+    for number, source in enumerate(sources):
+        report = analysis.analyse(gather(helpers + source, ""), compiler).kernels[f"k{number}"]
+        proven = {i for i, argument in enumerate(report.arguments) if argument.access is Access.READ}
+        written = written_by_running(queue, cl.Kernel(program, f"k{number}"), 5)
+        assert not proven & written, source
+        proofs, writes = proofs + len(proven), writes + len(written - {4})
+    assert proofs > 60 and writes > 30
+
+
+def test_pyopencls_own_kernels_against_pocls_bitcode(context, needs_pocl):
+    tally = corpus.compare(context, corpus.pyopencl_programs(context))
+    assert tally.wrong == []
+    assert tally.proven >= 0.98 * tally.read_only > 20
+
+
+def test_access_names_reads_writes_images_and_constants(context):
+    source = """kernel void k(global int *r, global int *w, global int *rw, constant int *c, local int *l, int n,
+                              read_only image2d_t in, write_only image2d_t out) { w[0] = r[0] + rw[0]++; }"""
+    expected = {0: "read", 1: "write", 2: "read_write", 3: "read", 6: "read", 7: "write"}
+    assert clsched.kernel_access(build(context, source)) == {index: Access(word) for index, word in expected.items()}
+
+
+@pytest.mark.parametrize("source, expected", [
+    ("global int g; kernel void k(global int *a) { a[0] = g; }", "program-scope variable g"),
+    ("int f(void) { static global int n; return n++; } kernel void k(global int *a) { a[0] = f(); }", "static variable n"),
+    ("typedef struct { global int *p; } s; kernel void k(global s *a) { *a->p = 1; }", "pointers stored in a"),
+    ("typedef struct { global int *p; } s; kernel void k(s a) { *a.p = 1; }", "pointers stored in a"),
+    ("kernel void k(global ulong *a) { *(global int *)a[0] = 1; }", "pointer from an integer"),
+    ("kernel void k(global ulong *a) { **(global int *global *)a = 1; }", "reinterprets"),
+    ("kernel void k(ulong a) { union { ulong u; global int *p; } x = { a }; *x.p = 1; }", "union"),
+    ("kernel void k(read_only pipe int p) { int x; read_pipe(p, &x); }", "pipe"),
+    ('void say(void) { printf("x"); } kernel void k(void) { say(); }', "calls printf"),
+    ("void elsewhere(void); kernel void k(void) { elsewhere(); }", "calls elsewhere"),
+    ('kernel void k(void) { __asm__("nop"); }', "assembly"),
+    ("global int g; constant int c = 1; kernel void j(void) { g = 1; } kernel void k(global int *a) { *a = c; }", None),
+    ("kernel void k(global int *a) { global int *p = 0, *q = NULL; if (a != p) *a = q == 0; }", None),
+])  # fmt: skip
+def test_state_beyond_the_arguments_is_found(analyse, source, expected):
+    beyond = analyse(source, "-cl-std=CL2.0").kernels["k"].beyond
+    assert beyond is None if expected is None else expected in beyond
+
+
+@pytest.mark.parametrize("save", [
+    lambda text: text.replace("\n", "\r\n").encode(),
+    lambda text: text.encode("utf-8-sig"),
+    lambda text: text.encode("latin-1"),
+])  # fmt: skip
+def test_files_as_people_save_them_give_the_same_answers(analyse, tmp_path, save):
+    header = tmp_path / "put.h"
+    clean = "#ifndef PUT_H\n#define PUT_H // caf\xe9\n#define PUT(p, v) \\\n p[0] = v\n#endif\n"
+    source = '#include "put.h"\n/* na\xefve */\nkernel void k(global int *a, global int *b) {\n PUT(b, a[0]); }\n'
+    header.write_text(clean, encoding="utf-8")
+    expected = analyse(source, f"-I {tmp_path}")
+    header.write_bytes(save(clean))
+    assert analyse(save(source), f"-I {tmp_path}") == expected
+    assert [argument.evidence for argument in expected.kernels["k"].arguments] == ["never written", "written at line 4"]
+
+
+def test_a_header_counts_as_it_was_at_the_build(context, tmp_path):
+    source = '#include NAME\nkernel void k(global int *a, global int *b) { OUT[0] = 1; }'
+    kernels = []
+    for target in "ab":
+        (tmp_path / "out.h").write_text(f"#define OUT {target}\n")
+        kernels.append(build(context, '#define NAME "out.h"\n' + source, ["-I", str(tmp_path)]))
+    (tmp_path / "out.h").unlink()
+    assert [read_only(kernel) for kernel in kernels] == [{1}, {0}]
+
+
+def test_the_disk_cache_is_used_and_survives_damage_and_racing_writers(analyse, monkeypatch, tmp_path):
+    monkeypatch.setenv("CLSCHED_CACHE_DIR", str(tmp_path))
+    results = []
+    threads = [threading.Thread(target=lambda: results.append(analyse(COPY))) for _ in range(4)]
+    for act in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            act(thread)
+    (entry,) = (path for path in cache_dir().rglob("*") if path.is_file())
+    for damage in (b"", b"\xff\xfe", entry.read_bytes()[:-9], entry.read_bytes().replace(b'"write"', b'"read"')):
+        entry.write_bytes(damage)
+        results.append(analyse(COPY))
+    monkeypatch.setattr(analysis, "_parse", None)
+    results.append(analyse(COPY))
+    assert len(results) == 9 and all(result == results[0] for result in results)
+    assert results[0].kernels["k"].arguments[1].access is Access.WRITE
+
+
+def test_a_cache_that_cannot_be_written_is_only_a_miss(analyse, monkeypatch):
+    monkeypatch.setenv("CLSCHED_CACHE_DIR", os.path.join(__file__, "not a folder"))
+    assert analyse(COPY).failure is None
+
+
+@pytest.mark.parametrize("source, reason", [
+    ("kernel void k(global int *a) { *a = 1" + " + 1" * 20_000 + "; }", "limit of 2000 operators"),
+    ("kernel void k(global int *a) { *a = " + "(" * 2560 + "1" + ")" * 2560 + "; }", "nesting level"),
+    ("kernel void k(global int *a) {" + "a[0] = a[1];" * 30_000 + "}", "limit of 200,000 syntax nodes"),
+    ("kernel void k(global int *a) { *a = vendor_builtin(); }", "vendor_builtin"),
+], ids=["operators", "brackets", "nodes", "error"])  # fmt: skip
+def test_past_a_limit_it_steps_aside_and_says_so(analyse, source, reason):
+    report = analyse(source)
+    assert reason in report.failure
+    assert all(argument.access is None for kernel in report.kernels.values() for argument in kernel.arguments)
+
+
+def test_a_huge_source_or_an_unknown_option_steps_aside(context):
+    assert "limit of 1 MiB" in function_of(build(context, COPY + " " * (10 << 20))).failure
+    with pytest.raises(Exception, match="-include"):
+        gather(COPY, "-include other.h")
+
+
+@pytest.mark.parametrize("how", ["binary", "link"])
+def test_a_program_without_source_is_read_write_and_the_log_says_why(context, caplog, how):
+    if how == "binary":
+        program = cl.Program(context, context.devices, cl.Program(context, COPY).build().binaries).build()
+    else:
+        with pytest.warns(UserWarning, match="Pre-build"):
+            program = cl.link_program(context, [cl.Program(context, COPY).compile()])
+    with caplog.at_level(logging.INFO, "clsched"):
+        assert set(clsched.kernel_access(program.k).values()) == {Access.READ_WRITE}
+    assert re.search("kernel k: cannot tell .* binary, SPIR-V or link", caplog.text)
+
+
+@pytest.mark.parametrize("when", ["", "clsched.CommandQueue(context)"], ids=["before the queue", "after it"])
+def test_a_program_from_pyopencls_binary_cache_is_analysed(tmp_path, when):
+    done = script(f"""
+        import pyopencl.characterize
+        pyopencl.characterize.has_src_build_cache = lambda device: False
+        {when}
+        for _ in range(2):
+            cached = cl.Program(context, SOURCE).build(cache_dir={str(tmp_path)!r})
+        print(cached._build_duration_info[1], clsched.kernel_access(cached.add)[0].name)
+    """)
+    assert done.stdout == "True READ\n"

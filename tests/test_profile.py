@@ -1,0 +1,182 @@
+"""The profile: its graph, summary, advice and file."""
+
+import json
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import clsched
+from clsched._core.access import END
+from clsched._core.records import CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
+from clsched._profile.profile import Profile
+from clsched._runtime import recorder
+from tests.helpers import N, Lab, cli
+
+VERSION_1 = Path(__file__).with_name("trace-v1.json")
+
+
+def diamond(lab):
+    a, b, c = (lab.buffer() for _ in range(3))
+    with clsched.profile() as profile:
+        lab.put(a, 1), lab.add(a, b), lab.add(a, c), lab.put(a, 2), cl.enqueue_marker(lab.queue), lab.value(b)
+    return profile
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 8])
+def test_the_graph_does_not_depend_on_the_lane_count(program, context, lanes):
+    graph = diamond(Lab(program, clsched.CommandQueue(context, lanes=lanes))).graph()
+    assert [name for _, name in graph.nodes("name")] == ["put", "add", "add", "put", "marker", "download"]
+    assert {(a, b): reasons for a, b, reasons in graph.edges.data("reasons")} == {
+        (0, 1): {"RAW"}, (0, 2): {"RAW"}, (0, 3): {"WAW"}, (1, 3): {"WAR"}, (2, 3): {"WAR"},
+        (3, 4): {"fence"}, (4, 5): {"fence"}, (1, 5): {"RAW"},
+    }  # fmt: skip
+    kernels = graph.subgraph(range(4))
+    assert all(kernels.nodes[a]["end"] <= kernels.nodes[b]["start"] + 1e-6 for a, b in kernels.edges)
+    assert all(0 <= node["start"] <= node["end"] < 60 and node["lane"] < lanes for node in kernels.nodes.values())
+
+
+def test_it_covers_queues_made_before_and_inside_and_no_command_outside(lab):
+    a, b = lab.buffer(), lab.buffer()
+    lab.put(a, 1, slow=True)
+    with clsched.profile() as outer:
+        lab.add(a, b)
+        with clsched.profile() as inner:
+            lab.put(lab.buffer(), 1, queue=clsched.CommandQueue(lab.context))
+        with pytest.raises(clsched.Error, match="only after"):
+            outer.summary()
+    lab.add(a, b)
+    assert (len(outer.graph()), len(inner.graph()), outer.summary().lost, lab.value(b)) == (2, 1, 0, 2)
+    assert lab.queue.properties == 0
+
+
+def test_a_freed_buffers_handle_makes_no_edge(lab):
+    with clsched.profile() as profile:
+        for _ in range(20):
+            lab.put(lab.buffer(), 1).wait()
+    assert not profile.graph().edges
+
+
+def test_commands_without_times_are_counted(lab):
+    a, gate = lab.buffer(), cl.UserEvent(lab.context)
+    with clsched.profile() as profile:
+        with lab.queue.native():
+            lab.put(a, 1)
+        lab.put(a, 2, wait_for=[gate])
+    gate.set_status(0)
+    assert profile.summary().lost == 2 and profile.graph().nodes[0]["start"] is None
+
+
+def test_reaching_the_limit_is_reported(lab, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_COMMANDS", 5)
+    a = lab.buffer()
+    with pytest.warns(clsched.Warning, match="45 more ran"), clsched.profile() as profile:
+        for _ in range(50):
+            lab.put(a, 1)
+    assert len(profile.graph()) == 5 and "45 later commands were not recorded" in str(profile.summary())
+
+
+def test_explain_gives_the_chain_of_hazards_and_buffers(lab):
+    profile = diamond(lab)
+    assert [link[:2] for link in profile.explain(5, 0).links] == [(0, 1), (1, 5)]
+    assert "RAW on buffer 1, argument 0 (src)" in str(profile.explain(0, 5)) and "helpers.py:" in str(profile.explain(0, 5))
+    assert not profile.explain(1, 2) and "nothing orders 1 add" in str(profile.explain(1, 2))
+    with pytest.raises(clsched.Error, match="no command 6"):
+        profile.explain(0, 6)
+
+
+def test_an_unknown_argument_is_named_with_its_line(program, queue):
+    kernel = cl.Program(queue.context, [queue.device], program.binaries).build().add
+    lab = Lab(program, queue)
+    shared, outs = lab.buffer(), [lab.buffer() for _ in range(3)]
+    with clsched.profile() as profile:
+        for out in outs:
+            kernel(queue, (1,), None, shared, out, lab.slow)
+        cl.enqueue_copy(queue, np.empty(N, np.int32), out)
+    advice = profile.summary().advice[0]
+    assert "argument 0 of add is of unknown access" in advice.text
+    file, line = advice.line.rsplit(":", 1)
+    assert "kernel(queue" in Path(file).read_text().splitlines()[int(line) - 1]
+    assert profile.summary().transfers[0].bytes == 4 * N
+
+
+def made_up(*commands, waits=()):
+    """Commands are (start, end, storages read, storages written, other fields), with times in seconds."""
+    records = []
+    for start, end, reads, writes, fields in commands:
+        uses = [UseRecord("x", key, 0, END, how, "source") for how, keys in (("read", reads), ("write", writes)) for key in keys]
+        record = CommandRecord("k", True, 0, len(records) % 4, 0.0, start, end, 64, False, tuple(uses), None, (), "app.py:1")
+        records.append(record._replace(**fields))
+    return Profile(Trace([QueueRecord("a GPU", True, 100, False, 4, 0, 0, 0, 0)], records, list(waits), 0))
+
+
+def test_the_summary_and_the_three_orderings_worked_by_hand():
+    summary = made_up(
+        (0, 1, [1], [2], {}), (0, 2, [1], [3], {}), (0, 1, [], [4], {}), (3, 4, [2], [5], {}),
+    ).summary()  # fmt: skip
+    assert (summary.busy, summary.idle, summary.total, summary.critical_path) == (3, 1, 5, 2)
+    assert (summary.concurrency, summary.best_speedup, summary.upper_bound_because) == (5 / 3, 2.5, ())
+    assert [ordering[1:] for ordering in summary.orderings] == [(5, 3, 3), (3, 1, 1), (2, 0, 0)]
+    assert "a model" in summary.orderings[1].name
+
+
+def test_kernels_that_fill_the_chip_make_the_prediction_an_upper_bound():
+    summary = made_up(*((0, 1, [], [key], {"size": 1 << 20}) for key in (1, 2, 3))).summary()
+    assert "only an upper bound: the kernels fill the chip" in str(summary)
+
+
+def test_advice_is_ranked_and_names_lines():
+    upload = {"name": "upload", "is_kernel": False, "is_pageable": True, "size": 1 << 24, "line": "app.py:2"}
+    barrier = {"name": "barrier", "fence": "it joins", "line": "app.py:3"}
+    advice = made_up(
+        (0, 3, [], [1], upload), (3, 3, [], [], barrier), (3, 4, [], [2], {}), (5, 7, [], [3], {}), (8, 10.5, [], [4], {}),
+        waits=[WaitRecord(0, 4, "waits", 6, 7, "app.py:4")],
+    ).summary().advice  # fmt: skip
+    assert [(item.seconds, item.line) for item in advice] == [(3, "app.py:2"), (2.5, "app.py:3"), (2, "app.py:4")]
+    assert all(word in item.text for word, item in zip(("pageable", "fence", "host waits"), advice, strict=True))
+
+
+def test_a_slow_host_is_told_to_capture_and_a_busy_device_is_not():
+    waiting = made_up(*((n, n + 0.1, [], [1], {"submitted": n}) for n in range(20)))
+    busy = made_up(*((n, n + 1, [], [1], {"submitted": n / 10}) for n in range(20)))
+    assert "queue.capture" in waiting.summary().advice[0].text and not busy.summary().advice
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_trace_reads_back_whole_and_has_perfettos_slices_and_arrows(lab, tmp_path, encoding):
+    profile, path = diamond(lab), tmp_path / "trace.json"
+    profile.save(path)
+    document = json.loads(path.read_text())
+    path.write_bytes(json.dumps(document, indent=1).replace("\n", "\r\n").encode(encoding))
+    loaded = clsched.load_profile(str(path))
+    assert nx.utils.graphs_equal(loaded.graph(), profile.graph()) and loaded.summary() == profile.summary()
+    slices = [event for event in document["traceEvents"] if event["ph"] == "X" and "command" in event["args"]]
+    arrows = [event for event in document["traceEvents"] if event["ph"] in "sf"]
+    assert len(slices) == 6 and len(arrows) == 2 * len(profile.graph().edges)
+    for arrow in arrows:  # Perfetto binds an arrow to the slice around it
+        assert any(s["tid"] == arrow["tid"] and s["ts"] <= arrow["ts"] <= s["ts"] + s["dur"] + 0.002 for s in slices)
+
+
+def test_a_version_1_trace_opens_on_a_machine_with_no_driver(tmp_path):
+    done = cli("report", VERSION_1, "--html", tmp_path / "t.html", env={"OCL_ICD_VENDORS": str(tmp_path)})
+    assert done.stdout.startswith("6 commands on ") and (tmp_path / "t.html").exists()
+    assert len(clsched.load_profile(VERSION_1).graph().edges) == 8
+
+
+@pytest.mark.parametrize("damage, message", [
+    (lambda text: text[: len(text) // 2], "is cut off"),
+    (lambda text: "", "is not a clsched trace"),
+    (lambda text: '{"traceEvents": []}', "is not a clsched trace"),
+    (lambda text: "[1]", "is not a clsched trace"),
+    (lambda text: text.replace('"version":1', '"version":2'), "format version 2"),
+    (lambda text: text.replace('"waits"', '"wa"'), "it has no 'waits'"),
+    (lambda text: text.replace('["put",true,0', '["put",true,9'), "refers to what is not there"),
+    (lambda text: text.replace('["put",true', '[3,true'), "is damaged"),
+])  # fmt: skip
+def test_a_cut_off_or_foreign_file_is_named(tmp_path, damage, message):
+    path = tmp_path / "trace.json"
+    path.write_text(damage(VERSION_1.read_text()))
+    with pytest.raises(clsched.Error, match=message):
+        clsched.load_profile(path)
