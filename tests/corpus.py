@@ -59,7 +59,7 @@ def pyopencl_programs(context):
         x, z = clrandom.rand(queue, 64, np.float32), cla.zeros(queue, 64, np.complex64)
         keys = cla.arange(queue, 64, dtype=np.int32)
         x + x, x * z, x / 2, x > x, clmath.sin(x), clmath.frexp(x), cla.dot(x, x), cla.max(x), cla.cumsum(x)
-        cla.take(x, keys), cla.if_positive(x, x, x), cla.multi_put([x], keys), x.astype(np.int32)
+        cla.take(x, keys), cla.if_positive(x, x, x), cla.multi_put([x], keys, x.shape), x.astype(np.int32)
         algorithm.copy_if(x, "ary[i] > 0.5"), algorithm.unique(keys)
         bitonic_sort.BitonicSort(queue.context)(x)
         algorithm.RadixSort(queue.context, "int *k", key_expr="k[i]", sort_arg_names=["k"])(keys, key_bits=4)

@@ -99,7 +99,7 @@ def generated_kernel(chance, name):
 
     statements = [
         "sum += *{0};", "sum += vload2(0, {0}).y;", "sum += get({0});",
-        "p = {0};", "q = {0};", "if ({0}) sum++;", "sum += sizeof *{0};", "{0}[1] = sum;", "(*{0})++;", "set({0}, sum);",
+        "p = {0};", "q = {0};", "if ({0}) sum++;", "sum += sizeof *{0};", "({0})[1] = sum;", "(*{0})++;", "set({0}, sum);",
         "atomic_inc({0});", "vstore2((int2)(sum), 0, {0});", "{{ box v = {{ {0} }}; v.p[2] = sum; }}",
         "{{ global int **r = &p; *r = {0}; }}", "1[{0}] ^= 4096;", "((global pair *){0})->y = sum;", "STORE({0});",
     ]  # fmt: skip
