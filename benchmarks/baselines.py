@@ -80,4 +80,9 @@ def by_hand(context, launches):
     return tick, queues
 
 
-BASELINES = {"one queue": in_order, "out-of-order": out_of_order, "round-robin": round_robin, "by hand": by_hand}
+BASELINES = {
+    "one queue": in_order,
+    "out-of-order": out_of_order,
+    "round-robin": round_robin,
+    "by hand": by_hand,
+}

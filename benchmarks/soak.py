@@ -77,10 +77,15 @@ def main():
         del queue
         gc.collect()
         rows.append((resident_megabytes(), threads(), len(LIVE), len(gc.get_objects())))
-        print(f"{done:12,} {time.perf_counter() - started:8.1f}", "{:7.1f} {:8} {:12} {:15,}".format(*rows[-1]), flush=True)
+        print(
+            f"{done:12,} {time.perf_counter() - started:8.1f}",
+            "{:7.1f} {:8} {:12} {:15,}".format(*rows[-1]),
+            flush=True,
+        )
     memory, extra_threads, events, _ = (max(column[2:]) - column[2] for column in zip(*rows, strict=True))
     is_flat = memory < MAX_GROWTH and extra_threads <= 0 and events <= 0
-    print(f"{'flat' if is_flat else 'GROWING'}: memory {memory:+.1f} MB, threads {extra_threads:+}, live events {events:+}")
+    verdict = "flat" if is_flat else "GROWING"
+    print(f"{verdict}: memory {memory:+.1f} MB, threads {extra_threads:+}, live events {events:+}")
     return 0 if is_flat else 1
 
 

@@ -26,7 +26,18 @@ def download():
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            pip = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "--no-binary", "pyopencl", "-d", scratch]
+            pip = [
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                "-q",
+                "--no-deps",
+                "--no-binary",
+                "pyopencl",
+                "-d",
+                scratch,
+            ]
             subprocess.run([*pip, f"pyopencl=={cl.VERSION_TEXT}"], check=True)
             (archive,) = Path(scratch).glob("*.tar.gz")
             with tarfile.open(archive) as tar:
@@ -66,7 +77,9 @@ def main():
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
     source = (options.source or download()).absolute()
-    files = [source / "test" / name for name in options.tests] if options.tests else sorted(source.glob("test/test_*.py"))
+    files = (
+        [source / "test" / name for name in options.tests] if options.tests else sorted(source.glob("test/test_*.py"))
+    )
     files += [] if options.tests else sorted(source.glob("examples/*.py"))
     regressions = passed = 0
     for file in files:

@@ -1,6 +1,6 @@
 """Real kernels against an independent oracle: the `readonly` marks that LLVM puts in PoCL's bitcode.
 
-    python -m tests.corpus       (downloads the wheels of gputools and silx into a temporary folder)
+python -m tests.corpus       (downloads the wheels of gputools and silx into a temporary folder)
 """
 
 import contextlib
@@ -92,7 +92,12 @@ def _built(context, programs):
         with contextlib.suppress(cl.RuntimeError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             program = cl.Program(context, source).build(options)
-            yield name, source, program, program.get_build_info(context.devices[0], cl.program_build_info.OPTIONS)
+            yield (
+                name,
+                source,
+                program,
+                program.get_build_info(context.devices[0], cl.program_build_info.OPTIONS),
+            )
 
 
 def compare(context, programs, timings=None):
@@ -133,8 +138,9 @@ def main():
             timings = []
             tally = compare(context, programs, timings)
             print(
-                f"{package}: {tally.programs} programs, {tally.proven} of {tally.read_only} read-only arguments proven, "
-                f"{len(tally.wrong)} wrong, {len(tally.unconfirmed)} unconfirmed; median {median(timings) * 1e3:.0f} ms cold"
+                f"{package}: {tally.programs} programs, {tally.proven} of {tally.read_only} proven, "
+                f"{len(tally.wrong)} wrong, {len(tally.unconfirmed)} unconfirmed; "
+                f"median {median(timings) * 1e3:.0f} ms cold"
             )
             for kind in ("wrong", "unconfirmed", "missed"):
                 for where in getattr(tally, kind):

@@ -170,7 +170,9 @@ class Run:
             self.note(cl.enqueue_copy(self.queue, target[1], source[1], byte_count=BYTES, **offsets))
         elif source is not target:
             rectangle = {"src_origin": (0, 1), "dst_origin": (16, 2), "region": (32, 8)}
-            self.note(cl.enqueue_copy(self.queue, target[1], source[1], src_pitches=(64,), dst_pitches=(64,), **rectangle))
+            self.note(
+                cl.enqueue_copy(self.queue, target[1], source[1], src_pitches=(64,), dst_pitches=(64,), **rectangle)
+            )
 
     def do_fill(self):
         _, buffer, at = self.random.choice(self.places)
@@ -190,7 +192,10 @@ class Run:
         if how in ("blocking", "drop"):
             cl.enqueue_copy(self.queue, np.empty(N, np.uint32), fresh, is_blocking=how == "blocking")
             return self.waited_for(len(self.events))
-        event, index = self.note(self.add(self.queue, (1,), None, fresh, np.uint32(1), np.uint32(0))), len(self.events)
+        event, index = (
+            self.note(self.add(self.queue, (1,), None, fresh, np.uint32(1), np.uint32(0))),
+            len(self.events),
+        )
         self.places.append((f"buffer {index}+", fresh, 0))
         self.queue.flush()
         if how == "wait":
@@ -241,8 +246,14 @@ class Run:
             pixel = cl.ImageFormat(cl.channel_order.R, cl.channel_type.UNSIGNED_INT32)
             row = cl.create_image(self.context, FLAGS.READ_ONLY, pixel, (N,), buffer=self.places[1][1])
             copied = FLAGS.READ_WRITE | FLAGS.COPY_HOST_PTR
-            self.images = row, cl.create_image(self.context, copied, pixel, hostbuf=self.values().reshape(16, 16))
-        (row, image), (_, buffer, _) = self.images, self.random.choice([p for p in self.places if p[0] != "buffer 1"])
+            self.images = (
+                row,
+                cl.create_image(self.context, copied, pixel, hostbuf=self.values().reshape(16, 16)),
+            )
+        (row, image), (_, buffer, _) = (
+            self.images,
+            self.random.choice([p for p in self.places if p[0] != "buffer 1"]),
+        )
         area, program = {"origin": (0, 0), "region": (16, 16)}, self.machine.program
         self.note(
             self.random.choice([

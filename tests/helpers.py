@@ -42,7 +42,7 @@ class Lab:
         return cl.Buffer(self.context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=np.full(blocks * N, value, np.int32))
 
     def rounds(self, slow):
-        return self.slow if slow else np.uint32(0)
+        return np.uint32(self.slow if slow else 0)
 
     def put(self, out, value, slow=False, queue=None, **options):
         return self.kernel("put")(queue or self.queue, (1,), None, out, np.int32(value), self.rounds(slow), **options)
@@ -74,7 +74,12 @@ def python(*arguments, check=True, env=None, **options):
     environment = {**os.environ, "PYOPENCL_CTX": os.environ.get("PYOPENCL_CTX", ""), **(env or {})}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
     done = subprocess.run(
-        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=240, **options
+        [sys.executable, *map(str, arguments)],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=240,
+        **options,
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done

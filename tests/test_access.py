@@ -9,7 +9,7 @@ import pytest
 
 import clsched
 from clsched import Access
-from tests.helpers import SOURCE, N, Lab, orders
+from tests.helpers import SOURCE, Lab, N, orders
 
 BYTES = 4 * N
 READ_ONLY = cl.mem_flags.READ_ONLY
@@ -84,9 +84,16 @@ def test_a_mark_takes_memory_and_whole_numbers(lab):
 
 
 @pytest.mark.parametrize("typed", [False, True])
-@pytest.mark.parametrize("make", [cl.CommandQueue, lambda context: clsched.CommandQueue(context, lanes=1), clsched.CommandQueue])
+@pytest.mark.parametrize(
+    "make", [cl.CommandQueue, lambda context: clsched.CommandQueue(context, lanes=1), clsched.CommandQueue]
+)
 def test_every_queue_takes_marks_and_parameters(lab, typed, make):
-    queue, a, value, kernel = make(lab.context), lab.buffer(), clsched.Parameter(np.int32(3)), lab.kernel("put")
+    queue, a, value, kernel = (
+        make(lab.context),
+        lab.buffer(),
+        clsched.Parameter(np.int32(3)),
+        lab.kernel("put"),
+    )
     if typed:
         kernel.set_scalar_arg_dtypes([None, np.int32, np.uint32])
     kernel(queue, (1,), None, clsched.write(a), value, np.uint32(0))

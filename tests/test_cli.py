@@ -42,7 +42,9 @@ def app(tmp_path):
 def test_run_behaves_as_python_does(app, tmp_path, ending, words):
     app(SHOW + ending, preamble="")
     (tmp_path / "beside.py").write_text("VALUE = 7")
-    plain, ours = (run(*words, cwd=tmp_path, input="typed", check=False) for run in (python, lambda *a, **k: cli("run", *a, **k)))
+    plain, ours = (
+        run(*words, cwd=tmp_path, input="typed", check=False) for run in (python, lambda *a, **k: cli("run", *a, **k))
+    )
     assert (ours.returncode, ours.stdout, ours.stderr) == (plain.returncode, plain.stdout, plain.stderr)
     assert ending.startswith("def b") or "7 typed" in ours.stdout
 
@@ -53,7 +55,13 @@ def test_run_reads_a_script_with_a_bom_and_crlf(tmp_path):
 
 
 def test_run_schedules_every_queue_and_prints_one_summary(app):
-    done = cli("run", "--lanes", "3", "--stats", app("a = lab.buffer(); lab.put(a, 4); print(lab.queue.lanes, lab.value(a))"))
+    done = cli(
+        "run",
+        "--lanes",
+        "3",
+        "--stats",
+        app("a = lab.buffer(); lab.put(a, 4); print(lab.queue.lanes, lab.value(a))"),
+    )
     assert done.stdout == "3 4\n" and done.stderr.count("clsched: 1 queue, 2 commands") == 1
 
 
@@ -79,7 +87,8 @@ OPAQUE = "lab.program = cl.Program(context, context.devices, program.binaries).b
     ("clsched.declare(lab.kernel('put'), {0: 'read'}); lab.put(lab.buffer(), 1)", "according to clsched.declare"),
     ("lab.put(clsched.write(lab.buffer(), size=512), 1)", "only in bytes 0 to 512 .* first at offset 512"),
     (OPAQUE + "lab.put(lab.buffer(flags=cl.mem_flags.READ_ONLY), 1)", "READ_ONLY flag"),
-    ("s = cl.SVM(cl.csvm_empty(context, 256, np.int32, queue=lab.queue)); lab.put(s, 0); lab.put(clsched.read(s), 1)", "a mark"),
+    ("s = cl.SVM(cl.csvm_empty(context, 256, np.int32, queue=lab.queue))\n"
+            "lab.put(s, 0); lab.put(clsched.read(s), 1)", "a mark"),
 ])  # fmt: skip
 def test_check_names_the_kernel_the_argument_the_claim_and_the_line(app, body, finding, shuffle):
     done = cli("check", *shuffle, app(body), check=False)
@@ -120,7 +129,9 @@ def test_a_shuffle_keeps_the_results_of_right_programs():
 def test_access_prints_each_argument_with_its_evidence(tmp_path, encoding):
     (tmp_path / "inc").mkdir()
     (tmp_path / "inc" / "out.h").write_text("#define SET(p) p[0] = 1\n")
-    source = '#include "out.h"\r\n// caf\xe9\r\nkernel void k(global int *a, global int *b, int n) {\r\n SET(OUT); }\r\n'
+    source = (
+        '#include "out.h"\r\n// caf\xe9\r\nkernel void k(global int *a, global int *b, int n) {\r\n SET(OUT); }\r\n'
+    )
     (tmp_path / "k.cl").write_bytes(source.encode(encoding))
     done = cli("access", "k.cl", "-D", "OUT=b", "-Iinc", cwd=tmp_path)
     assert done.stdout == "kernel k\n   0 a  read        never written\n   1 b  write       written at line 4\n"
@@ -134,7 +145,13 @@ def test_access_shows_the_compilers_message(tmp_path):
 
 @pytest.mark.parametrize("ending, code", [("", 0), ("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)])
 def test_profile_leaves_its_files_however_the_program_ends(app, tmp_path, ending, code):
-    done = cli("profile", "--compare", app(f"lab.put(lab.buffer(), 1, slow=True)\n{ending}"), cwd=tmp_path, check=False)
+    done = cli(
+        "profile",
+        "--compare",
+        app(f"lab.put(lab.buffer(), 1, slow=True)\n{ending}"),
+        cwd=tmp_path,
+        check=False,
+    )
     assert done.returncode == code and "critical path" in done.stderr
     assert ("measured on one lane" in done.stderr) == (code == 0)
     assert clsched.load_profile(tmp_path / "clsched-trace.json").summary().kernels[0].seconds > 1e-3
@@ -171,7 +188,11 @@ def test_doctor_reports_a_probe_that_dies_and_goes_on_to_the_next_device(tmp_pat
 
 def test_doctor_gives_the_cause_and_the_fix_of_a_failed_build():
     done = cli("doctor", env={"PYOPENCL_BUILD_OPTIONS": "-Dspin=@"}, check=False)
-    assert done.returncode == 1 and "expected expression" in done.stdout and "fix: The driver cannot compile" in done.stdout
+    assert (
+        done.returncode == 1
+        and "expected expression" in done.stdout
+        and "fix: The driver cannot compile" in done.stdout
+    )
 
 
 def test_doctor_without_a_driver_says_how_to_get_one(tmp_path, monkeypatch):

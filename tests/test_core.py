@@ -17,7 +17,9 @@ from clsched._core.tick_plan import plan_tick
 
 ranges = st.one_of(st.just((0, END)), st.tuples(st.integers(0, 6), st.integers(0, 6)).map(sorted))
 regions = st.builds(lambda key, span: Region(key, *span), st.integers(1, 3), ranges)
-uses = st.builds(lambda region, how: Use(region, "r" in how, "w" in how), regions, st.sampled_from(["r", "r", "w", "rw"]))
+uses = st.builds(
+    lambda region, how: Use(region, "r" in how, "w" in how), regions, st.sampled_from(["r", "r", "w", "rw"])
+)
 commands = st.tuples(st.lists(uses, max_size=3), st.integers(0, 11).map(lambda n: n == 0))
 programs = st.lists(commands, min_size=1, max_size=30)
 

@@ -7,8 +7,8 @@ import pyopencl as cl
 import pytest
 
 import clsched
-from clsched._runtime.scheduler import MAX_IN_FLIGHT
-from tests.helpers import N, Lab, orders
+from clsched._runtime.waiter import MAX_IN_FLIGHT
+from tests.helpers import Lab, N, orders
 
 COMPLETE = cl.command_execution_status.COMPLETE
 

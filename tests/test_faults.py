@@ -13,7 +13,7 @@ import pytest
 
 import clsched
 from clsched._runtime.flight import LIVE
-from tests.helpers import N, Lab, python, script
+from tests.helpers import Lab, N, python, script
 
 REFUSED = {
     "bad size": lambda lab, a, q: lab.kernel("put")(q, (2,), (1 << 20,), a, np.int32(9), np.uint32(0)),
@@ -75,10 +75,15 @@ def interrupt_at(count, action):
     package, left = os.path.dirname(clsched.__file__), [count]
 
     def trace(frame, event, _):
-        if not frame.f_code.co_filename.startswith(package) or frame.f_code.co_name in ("__del__", "_on_collection"):
+        if not frame.f_code.co_filename.startswith(package) or frame.f_code.co_name in (
+            "__del__",
+            "_on_collection",
+        ):
             return None
         # Python never takes a signal between a `with` block's last line and its exit, as a trace function can.
-        is_with = event == "line" and linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip().startswith("with ")
+        is_with = event == "line" and linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip().startswith(
+            "with "
+        )
         left[0] -= event == "line" and not is_with
         if left[0] == 0:
             left[0] = -1

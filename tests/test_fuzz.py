@@ -22,23 +22,41 @@ MUTANTS = {
     "storage, not wrappers": ("_runtime/memory.py", "region = Region(handle)\n", "region = Region(id(value))\n"),
     "host arrays": ("_runtime/memory.py", "start + host.nbytes", "start"),
     "SVM": ("_runtime/memory.py", "Memory(region, pointer.svm_ptr", "Memory(Region(id(pointer)), pointer.svm_ptr"),
-    "unseen arguments": ("_runtime/arguments.py", "elif value is UNSEEN:\n", "elif value is UNSEEN:\n                continue\n"),
-    "a wait covers all before": ("_runtime/flight.py", "        commands = self.commands\n        if upto >=",
-                                 "        commands = self.commands\n        if upto in commands:\n"
-                                 "            return [commands[upto]]\n        if upto >="),
+    "unseen arguments": (
+        "_runtime/arguments.py",
+        "elif value is UNSEEN:\n",
+        "elif value is UNSEEN:\n                continue\n",
+    ),
+    "a wait covers all before": (
+        "_runtime/flight.py",
+        "        commands = self.commands\n        if upto >=",
+        "        commands = self.commands\n        if upto in commands:\n"
+        "            return [commands[upto]]\n        if upto >=",
+    ),
     "a dropped event waits": ("_intercept/commands.py", "guard(event)\n", "pass\n"),
     "a poll covers all before": ("_intercept/events.py", "        if value == 0:", "        if False:"),
     "a callback covers all before": ("_intercept/events.py", "self = _single_event(command)", "pass"),
-    "foreign events hold back": ("_runtime/scheduler.py", "if calls.status(event) and Ring.of", "if False and Ring.of"),
-    "our events stand for all before": ("_runtime/scheduler.py", "if c is not command)]", "if False)]"),
-    "native code follows": ("_runtime/scheduler.py", "                self._home_follows(events)\n", "                pass\n"),
+    "foreign events hold back": (
+        "_runtime/dispatcher.py",
+        "if calls.status(event) and Ring.of",
+        "if False and Ring.of",
+    ),
+    "our events stand for all before": ("_runtime/dispatcher.py", "if c is not command)]", "if False)]"),
+    "native code follows": (
+        "_runtime/scheduler.py",
+        "                self._home_follows(events)\n",
+        "                pass\n",
+    ),
     "native code precedes": ("_runtime/scheduler.py", "        self._loose = self.ring.home\n", ""),
     "waits within a tick": ("_runtime/tick.py", "waits = list(step.waits)", "waits = []"),
     "waits between ticks": ("_runtime/tick.py", "waits += [count + wait for wait in step.waits_on_previous]", "pass"),
     "a replay follows": ("_runtime/tick.py", "waits.append(-1)", "pass"),
-    "a replay precedes": ("_runtime/scheduler.py", "self.replaying, self._is_torn = tick, False",
-                          "self.replaying = self._is_torn = self._loose = None"),
-}  # fmt: skip
+    "a replay precedes": (
+        "_runtime/dispatcher.py",
+        "self.replaying, self._is_torn = tick, False",
+        "self.replaying = self._is_torn = self._loose = None",
+    ),
+}
 
 
 def test_random_programs_give_the_same_bits(device):

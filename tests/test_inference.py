@@ -69,12 +69,26 @@ def written_by_running(queue, kernel, count):
 
 
 CONDITIONS = [
-    "#ifdef __ENDIAN_LITTLE__", "#if __OPENCL_VERSION__ >= 300", "#if __OPENCL_C_VERSION__ > 120", "#ifdef __SPIR__",
-    "#if __clang_major__ == 18", "#ifdef M_PI_H", "#if FLT_MANT_DIG == 24", "#ifndef as_int", "#ifdef __IMAGE_SUPPORT__",
-    "/* \n */ # /**/ ifdef /*\n*/ __SPIR64__", "#if\\\ndef __SPIR\\\n__", "#if 0\n don't /*\n#elif defined __SPIR__",
-    "#define INDIRECT defined(__SPIR__)\n#if INDIRECT", "#define ID(x) x\n#if ID(__SPIR__)", "#if __has_builtin(__builtin_ia32_pause)",
-    "#define Q \"/*\"\n#ifdef __SPIR__ // */", "#if CLK_LOCAL_MEM_FENCE == 1", "#ifdef cl_khr_fp16", "#if __LINE__ > 2",
-]  # fmt: skip
+    "#ifdef __ENDIAN_LITTLE__",
+    "#if __OPENCL_VERSION__ >= 300",
+    "#if __OPENCL_C_VERSION__ > 120",
+    "#ifdef __SPIR__",
+    "#if __clang_major__ == 18",
+    "#ifdef M_PI_H",
+    "#if FLT_MANT_DIG == 24",
+    "#ifndef as_int",
+    "#ifdef __IMAGE_SUPPORT__",
+    "/* \n */ # /**/ ifdef /*\n*/ __SPIR64__",
+    "#if\\\ndef __SPIR\\\n__",
+    "#if 0\n don't /*\n#elif defined __SPIR__",
+    "#define INDIRECT defined(__SPIR__)\n#if INDIRECT",
+    "#define ID(x) x\n#if ID(__SPIR__)",
+    "#if __has_builtin(__builtin_ia32_pause)",
+    '#define Q "/*"\n#ifdef __SPIR__ // */',
+    "#if CLK_LOCAL_MEM_FENCE == 1",
+    "#ifdef cl_khr_fp16",
+    "#if __LINE__ > 2",
+]
 
 
 @pytest.mark.parametrize("source", [
@@ -93,16 +107,41 @@ def generated_kernel(chance, name):
         if not depth:
             return chance.choice("abcdpq")
         x, y = pointer(depth - 1), pointer(depth - 1)
-        forms = [x, x, f"({x} + 1)", f"(n ? {x} : {y})", f"&({x})[1]", f"same({x})", f"({y}, {x})", f"PAREN({x})",
-                 f"((global int *)(global uchar *){x})", f"second({y}, {x})", f"({{ {x}; }})", f"(&((global pair *){x})->y)"]  # fmt: skip
+        forms = [
+            x,
+            x,
+            f"({x} + 1)",
+            f"(n ? {x} : {y})",
+            f"&({x})[1]",
+            f"same({x})",
+            f"({y}, {x})",
+            f"PAREN({x})",
+            f"((global int *)(global uchar *){x})",
+            f"second({y}, {x})",
+            f"({{ {x}; }})",
+            f"(&((global pair *){x})->y)",
+        ]
         return chance.choice(forms)
 
     statements = [
-        "sum += *{0};", "sum += vload2(0, {0}).y;", "sum += get({0});",
-        "p = {0};", "q = {0};", "if ({0}) sum++;", "sum += sizeof *{0};", "({0})[1] = sum;", "(*{0})++;", "set({0}, sum);",
-        "atomic_inc({0});", "vstore2((int2)(sum), 0, {0});", "{{ box v = {{ {0} }}; v.p[2] = sum; }}",
-        "{{ global int **r = &p; *r = {0}; }}", "1[{0}] ^= 4096;", "((global pair *){0})->y = sum;", "STORE({0});",
-    ]  # fmt: skip
+        "sum += *{0};",
+        "sum += vload2(0, {0}).y;",
+        "sum += get({0});",
+        "p = {0};",
+        "q = {0};",
+        "if ({0}) sum++;",
+        "sum += sizeof *{0};",
+        "({0})[1] = sum;",
+        "(*{0})++;",
+        "set({0}, sum);",
+        "atomic_inc({0});",
+        "vstore2((int2)(sum), 0, {0});",
+        "{{ box v = {{ {0} }}; v.p[2] = sum; }}",
+        "{{ global int **r = &p; *r = {0}; }}",
+        "1[{0}] ^= 4096;",
+        "((global pair *){0})->y = sum;",
+        "STORE({0});",
+    ]
     body = "\n".join(chance.choice(statements).format(pointer()) for _ in range(chance.randint(1, 4)))
     return (
         f"kernel void {name}(global int *a, global int *b, global int *c, global int *d, global int *out, int n) {{\n"
@@ -159,7 +198,8 @@ def test_access_names_reads_writes_images_and_constants(context):
     ('void say(void) { printf("x"); } kernel void k(void) { say(); }', "calls printf"),
     ("void elsewhere(void); kernel void k(void) { elsewhere(); }", "calls elsewhere"),
     ('kernel void k(void) { __asm__("nop"); }', "assembly"),
-    ("global int g; constant int c = 1; kernel void j(void) { g = 1; } kernel void k(global int *a) { *a = c; }", None),
+    ("global int g; constant int c = 1; kernel void j(void) { g = 1; }"
+            "kernel void k(global int *a) { *a = c; }", None),
     ("kernel void k(global int *a) { global int *p = 0, *q = NULL; if (a != p) *a = q == 0; }", None),
 ])  # fmt: skip
 def test_state_beyond_the_arguments_is_found(analyse, source, expected):
@@ -180,11 +220,14 @@ def test_files_as_people_save_them_give_the_same_answers(analyse, tmp_path, save
     expected = analyse(source, f"-I {tmp_path}")
     header.write_bytes(save(clean))
     assert analyse(save(source), f"-I {tmp_path}") == expected
-    assert [argument.evidence for argument in expected.kernels["k"].arguments] == ["never written", "written at line 4"]
+    assert [argument.evidence for argument in expected.kernels["k"].arguments] == [
+        "never written",
+        "written at line 4",
+    ]
 
 
 def test_a_header_counts_as_it_was_at_the_build(context, tmp_path):
-    source = '#include NAME\nkernel void k(global int *a, global int *b) { OUT[0] = 1; }'
+    source = "#include NAME\nkernel void k(global int *a, global int *b) { OUT[0] = 1; }"
     kernels = []
     for target in "ab":
         (tmp_path / "out.h").write_text(f"#define OUT {target}\n")
@@ -201,7 +244,12 @@ def test_the_disk_cache_is_used_and_survives_damage_and_racing_writers(analyse, 
         for thread in threads:
             act(thread)
     (entry,) = (path for path in cache_dir().rglob("*") if path.is_file())
-    for damage in (b"", b"\xff\xfe", entry.read_bytes()[:-9], entry.read_bytes().replace(b'"write"', b'"read"')):
+    for damage in (
+        b"",
+        b"\xff\xfe",
+        entry.read_bytes()[:-9],
+        entry.read_bytes().replace(b'"write"', b'"read"'),
+    ):
         entry.write_bytes(damage)
         results.append(analyse(COPY))
     monkeypatch.setattr(analysis, "_parse", None)

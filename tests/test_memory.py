@@ -9,7 +9,7 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from tests.helpers import N, Lab, orders
+from tests.helpers import Lab, N, orders
 
 FLAGS = cl.mem_flags
 BYTES = 4 * N
@@ -54,7 +54,12 @@ def test_kernels_that_share_an_input_really_overlap(program, context):
 def test_sub_buffers_conflict_exactly_where_they_overlap(lab):
     parent = lab.buffer(blocks=4)
     first, second, across = (parent.get_sub_region(at, BYTES) for at in (0, BYTES, 512))
-    for a, b, expected in [(first, second, False), (first, across, True), (parent, second, True), (across, parent, True)]:
+    for a, b, expected in [
+        (first, second, False),
+        (first, across, True),
+        (parent, second, True),
+        (across, parent, True),
+    ]:
         assert orders(lambda a=a: lab.put(a, 1), lambda b=b: lab.put(b, 2)) is expected
 
 
@@ -66,7 +71,9 @@ def test_another_wrapper_of_a_buffer_is_the_same_storage(lab):
 def test_a_view_or_a_copy_offset_stands_for_its_whole_buffer(lab):
     array, host = cla.zeros(lab.queue, 2 * N, np.int32), np.ones(N, np.int32)
     assert orders(lambda: array[:N].fill(1), lambda: array[N:].fill(2))
-    assert orders(lambda: lab.put(array.data, 1), lambda: cl.enqueue_copy(lab.queue, array.data, host, dst_offset=BYTES))
+    assert orders(
+        lambda: lab.put(array.data, 1), lambda: cl.enqueue_copy(lab.queue, array.data, host, dst_offset=BYTES)
+    )
 
 
 def test_a_buffer_passed_twice_takes_the_union(lab):
@@ -89,7 +96,10 @@ def test_images_are_scheduled_by_their_own_hazards(lab):
         return lambda: cl.enqueue_copy(lab.queue, image, host, is_blocking=False, **area)
 
     assert not orders(upload(a), upload(b))
-    assert orders(upload(a), lambda: cl.enqueue_copy(lab.queue, b, a, src_origin=(0, 0), dest_origin=(0, 0), region=(16, 16)))
+    assert orders(
+        upload(a),
+        lambda: cl.enqueue_copy(lab.queue, b, a, src_origin=(0, 0), dest_origin=(0, 0), region=(16, 16)),
+    )
     mapped, *_ = cl.enqueue_map_image(lab.queue, b, cl.map_flags.READ, (0, 0), (16, 1), (16,), np.int32)
     assert list(mapped) == list(range(16))
 
@@ -105,7 +115,10 @@ def test_a_copy_into_a_read_only_buffer_is_a_write(lab):
 def test_the_host_array_of_a_copy_is_storage(lab, make):
     a, b, host = lab.buffer(), lab.buffer(), make()
     lab.put(a, 4, slow=True)
-    events = [cl.enqueue_copy(lab.queue, host, a, is_blocking=False), cl.enqueue_copy(lab.queue, b, host, is_blocking=False)]
+    events = [
+        cl.enqueue_copy(lab.queue, host, a, is_blocking=False),
+        cl.enqueue_copy(lab.queue, b, host, is_blocking=False),
+    ]
     assert lab.value(b) == 4
     assert events[0].command_execution_status == 0
 
@@ -124,7 +137,10 @@ def test_a_use_host_ptr_buffer_is_the_storage_of_its_array(lab):
 def test_rectangular_copies_and_migrations_follow_their_buffers_only(lab):
     a, b, host = lab.buffer(), lab.buffer(), np.zeros(N, np.int32)
     area = {"buffer_origin": (0, 0), "host_origin": (0, 0), "region": (64, 4), "is_blocking": False}
-    for command in (lambda: cl.enqueue_copy(lab.queue, host, a, **area), lambda: cl.enqueue_migrate_mem_objects(lab.queue, iter([a]))):
+    for command in (
+        lambda: cl.enqueue_copy(lab.queue, host, a, **area),
+        lambda: cl.enqueue_migrate_mem_objects(lab.queue, iter([a])),
+    ):
         assert orders(lambda: lab.put(a, 1), command)
         assert not orders(lambda: lab.put(b, 1), command)
 

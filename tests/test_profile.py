@@ -13,7 +13,7 @@ from clsched._core.access import END
 from clsched._core.records import CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
 from clsched._profile.profile import Profile
 from clsched._runtime import recorder
-from tests.helpers import N, Lab, cli
+from tests.helpers import Lab, N, cli
 
 VERSION_1 = Path(__file__).with_name("trace-v1.json")
 
@@ -81,7 +81,9 @@ def test_reaching_the_limit_is_reported(lab, monkeypatch):
 def test_explain_gives_the_chain_of_hazards_and_buffers(lab):
     profile = diamond(lab)
     assert [link[:2] for link in profile.explain(5, 0).links] == [(0, 1), (1, 5)]
-    assert "RAW on buffer 1, argument 0 (src)" in str(profile.explain(0, 5)) and "helpers.py:" in str(profile.explain(0, 5))
+    assert "RAW on buffer 1, argument 0 (src)" in str(profile.explain(0, 5)) and "helpers.py:" in str(
+        profile.explain(0, 5)
+    )
     assert not profile.explain(1, 2) and "nothing orders 1 add" in str(profile.explain(1, 2))
     with pytest.raises(clsched.Error, match="no command 6"):
         profile.explain(0, 6)
@@ -103,11 +105,17 @@ def test_an_unknown_argument_is_named_with_its_line(program, queue):
 
 
 def made_up(*commands, waits=()):
-    """Commands are (start, end, storages read, storages written, other fields), with times in seconds."""
+    """Commands are (start, end, storages read, storages written, other fields)."""
     records = []
     for start, end, reads, writes, fields in commands:
-        uses = [UseRecord("x", key, 0, END, how, "source") for how, keys in (("read", reads), ("write", writes)) for key in keys]
-        record = CommandRecord("k", True, 0, len(records) % 4, 0.0, start, end, 64, False, tuple(uses), None, (), "app.py:1")
+        uses = [
+            UseRecord("x", key, 0, END, how, "source")
+            for how, keys in (("read", reads), ("write", writes))
+            for key in keys
+        ]
+        record = CommandRecord(
+            "k", True, 0, len(records) % 4, 0.0, start, end, 64, False, tuple(uses), None, (), "app.py:1"
+        )
         records.append(record._replace(**fields))
     return Profile(Trace([QueueRecord("a GPU", True, 100, False, 4, 0, 0, 0, 0)], records, list(waits), 0))
 
@@ -134,7 +142,11 @@ def test_advice_is_ranked_and_names_lines():
         (0, 3, [], [1], upload), (3, 3, [], [], barrier), (3, 4, [], [2], {}), (5, 7, [], [3], {}), (8, 10.5, [], [4], {}),
         waits=[WaitRecord(0, 4, "waits", 6, 7, "app.py:4")],
     ).summary().advice  # fmt: skip
-    assert [(item.seconds, item.line) for item in advice] == [(3, "app.py:2"), (2.5, "app.py:3"), (2, "app.py:4")]
+    assert [(item.seconds, item.line) for item in advice] == [
+        (3, "app.py:2"),
+        (2.5, "app.py:3"),
+        (2, "app.py:4"),
+    ]
     assert all(word in item.text for word, item in zip(("pageable", "fence", "host waits"), advice, strict=True))
 
 

@@ -19,7 +19,12 @@ def test_the_public_names():
     names = "Access CommandQueue Error Parameter Warning declare install kernel_access load_profile pinned_empty"
     assert sorted(clsched.__all__) == [*names.split(), "profile", "read", "read_write", "write"]
     assert {name for name in vars(clsched) if not name.startswith("_")} == set(clsched.__all__)
-    assert list(inspect.signature(clsched.CommandQueue.__init__).parameters)[1:] == ["context", "device", "properties", "lanes"]
+    assert list(inspect.signature(clsched.CommandQueue.__init__).parameters)[1:] == [
+        "context",
+        "device",
+        "properties",
+        "lanes",
+    ]
     extra = {name for name in set(dir(clsched.CommandQueue)) - set(dir(cl.CommandQueue)) if name[0] != "_"}
     assert extra == {"capture", "lanes", "native", "pending", "statistics"}
 
@@ -70,15 +75,20 @@ def test_a_bad_lane_count_is_named(context, lanes):
         clsched.CommandQueue(context, lanes=lanes)
 
 
-def test_the_lane_count_comes_from_the_call_the_environment_the_tuning_and_the_device(context, device, monkeypatch, tmp_path):
+def test_the_lane_count_comes_from_the_call_the_environment_the_tuning_and_the_device(
+    context, device, monkeypatch, tmp_path
+):
     monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
     assert clsched.CommandQueue(context).lanes == (32 if devices.is_nvidia(device) else 4)
     tuning.save_lanes({devices.identity(device): 5})
     assert clsched.CommandQueue(context).lanes == 5
     monkeypatch.setenv("CLSCHED_LANES", "3")
-    assert (clsched.CommandQueue(context).lanes, clsched.CommandQueue(context, lanes=np.int64(2)).lanes) == (3, 2)
+    assert (clsched.CommandQueue(context).lanes, clsched.CommandQueue(context, lanes=np.int64(2)).lanes) == (
+        3,
+        2,
+    )
     monkeypatch.setenv("CLSCHED_LANES", "many")
-    with pytest.raises(clsched.Error, match="CLSCHED_LANES .* not 'many'"):
+    with pytest.raises(clsched.Error, match=r"CLSCHED_LANES .* not 'many'"):
         clsched.CommandQueue(context)
 
 
@@ -86,7 +96,9 @@ def test_nvidia_gets_8_lanes_if_its_driver_started_before_the_import(device, mon
     if not devices.is_nvidia(device):
         pytest.skip("it is about NVIDIA's driver")
     monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS")
-    code = "import pyopencl as cl; c = cl.create_some_context(False); import clsched; print(clsched.CommandQueue(c).lanes)"
+    code = (
+        "import pyopencl as cl; c = cl.create_some_context(False); import clsched; print(clsched.CommandQueue(c).lanes)"
+    )
     assert python("-c", code).stdout == "8\n"
 
 
@@ -173,9 +185,13 @@ def test_names_programs_and_kernels_from_before_the_queue_work():
     assert done.stdout == "3 3 1 READ\n"
 
 
-@pytest.mark.parametrize("damage", ["del cl.Kernel._set_arg_multi", "cl._cl._enqueue_fill_buffer = cl._cl._enqueue_marker"])
+@pytest.mark.parametrize(
+    "damage", ["del cl.Kernel._set_arg_multi", "cl._cl._enqueue_fill_buffer = cl._cl._enqueue_marker"]
+)
 def test_a_pyopencl_whose_private_names_moved_is_refused_clearly(damage):
-    code = f"import pyopencl as cl; c = cl.create_some_context(False); {damage}; import clsched; clsched.CommandQueue(c)"
+    code = (
+        f"import pyopencl as cl; c = cl.create_some_context(False); {damage}; import clsched; clsched.CommandQueue(c)"
+    )
     message = python("-c", code, check=False).stderr.splitlines()[-1]
     assert "clsched.Error: clsched cannot schedule pyopencl" in message and calls.SUPPORTED in message
     assert "_set_arg_multi" in message or "_enqueue_fill_buffer" in message

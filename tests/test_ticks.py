@@ -10,7 +10,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
 from clsched._runtime import recording
-from tests.helpers import N, Lab
+from tests.helpers import Lab, N
 
 
 @pytest.mark.parametrize("lanes", [1, 2, 8])
@@ -156,15 +156,24 @@ REFUSED = {
     "swapped buffers": (swap, r"kernel put, argument 0 \(out\), is another buffer.*ping-pong"),
     "u = u + 1": (rebind, r"kernel axpb, argument \d.* is another buffer.*in place"),
     "a list of outputs": (lambda lab, s: lab.put(s.pair.pop(), 1), "is another buffer"),
-    "a changing scalar": (lambda lab, s: lab.put(s.pair[0], s.calls), r"put, argument 1 \(value\).*clsched.Parameter"),
+    "a changing scalar": (
+        lambda lab, s: lab.put(s.pair[0], s.calls),
+        r"put, argument 1 \(value\).*clsched.Parameter",
+    ),
     "a changed Parameter": (tweak, r"argument 1 \(value\), is a Parameter that the step itself changes"),
     "another size": (lambda lab, s: s.u[: 8 << 5 * (s.calls - 1)].__iadd__(1), "another size|another value"),
-    "more commands": (lambda lab, s: [lab.put(s.pair[0], 1) for _ in range(s.calls)], "2 commands and the next 3"),
+    "more commands": (
+        lambda lab, s: [lab.put(s.pair[0], 1) for _ in range(s.calls)],
+        "2 commands and the next 3",
+    ),
     "host data": (lambda lab, s: lab.add(lab.buffer(s.calls), s.pair[0]), "made from host data"),
     "a wait": (lambda lab, s: lab.put(s.pair[0], 1).wait(), "waits for the device after kernel put"),
     "a finish": (lambda lab, s: lab.queue.finish(), "waits for the device"),
     "a download": (lambda lab, s: s.u.get(), "waits for the device"),
-    "a dropped event": (lambda lab, s: bool(cl.enqueue_copy(lab.queue, s.host, s.pair[0], is_blocking=False)), "drops"),
+    "a dropped event": (
+        lambda lab, s: bool(cl.enqueue_copy(lab.queue, s.host, s.pair[0], is_blocking=False)),
+        "drops",
+    ),
     "a map": (lambda lab, s: s.u.map_to_host(), "cannot repeat: map"),
     "a foreign event": (foreign, "kernel put waits for a foreign event"),
     "native code": (native, "runs native code"),
@@ -174,7 +183,7 @@ REFUSED = {
 @pytest.mark.parametrize("what", REFUSED)
 def test_a_step_that_cannot_be_replayed_says_why_and_leaves_the_data_valid(lab, what):
     class state:
-        pair, u = [lab.buffer(), lab.buffer()], cla.zeros(lab.queue, N, np.int32)  # noqa: RUF012
+        pair, u = [lab.buffer(), lab.buffer()], cla.zeros(lab.queue, N, np.int32)
         host, calls, parameter = np.empty(N, np.int32), 0, clsched.Parameter(np.int32(0))
 
     act, message = REFUSED[what]

@@ -34,7 +34,7 @@ def test_a_pinned_array_is_an_ordinary_array(lab, make):
 
 @pytest.mark.parametrize("shape, dtype", [(-1, "f4"), (1.5, "f4"), (4, object), (1 << 60, "f4")])
 def test_what_cannot_be_pinned_is_named(queue, shape, dtype):
-    with pytest.raises(clsched.Error, match="cannot pin|shape"):
+    with pytest.raises(clsched.Error, match=r"cannot pin|shape"):
         clsched.pinned_empty(queue, shape, dtype)
 
 

@@ -28,5 +28,8 @@ def _report() -> int:
         print(finding, file=sys.stderr)
     count = len(Checker.findings)
     order = "" if Checker.seed is None else f", shuffled with seed {Checker.seed}"
-    print(f"clsched check: {count} finding{'s' * (count != 1)} in {Checker.launches} launches{order}", file=sys.stderr)
+    print(
+        f"clsched check: {count} finding{'s' * (count != 1)} in {Checker.launches} launches{order}",
+        file=sys.stderr,
+    )
     return 1 if count else 0

@@ -34,7 +34,9 @@ def main(options: argparse.Namespace) -> int:
     with tqdm(total=3 * options.ticks, unit="tick", leave=False) as progress:
         for mode in ("plain", "eager", "replayed"):  # the plain run comes before anything is patched
             simulation = Simulation.plume(context, options.size, options.species)
-            queue: Any = cl.CommandQueue(context) if mode == "plain" else clsched.CommandQueue(context, lanes=options.lanes)
+            queue: Any = (
+                cl.CommandQueue(context) if mode == "plain" else clsched.CommandQueue(context, lanes=options.lanes)
+            )
             name = "one in-order queue" if mode == "plain" else f"clsched, {queue.lanes} lanes"
             name = "clsched, replayed" if mode == "replayed" else name
             progress.set_description(name)

@@ -95,7 +95,9 @@ def _version(package: str) -> str | None:
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
-    yield ", ".join(f"{name} {version}" for name, version in report["packages"].items()) + f", Python {report['python']}"
+    yield (
+        ", ".join(f"{name} {version}" for name, version in report["packages"].items()) + f", Python {report['python']}"
+    )
     for entry in report["platforms"]:
         yield f"\n{entry['name']} ({entry['version']})"
         yield from _problem(entry)
@@ -121,14 +123,22 @@ def _facts(device: dict[str, Any]) -> Iterator[tuple[str, object]]:
     if "out_of_order_speedup" in device:
         apart, sharing = device["out_of_order_speedup"], device["out_of_order_speedup_sharing"]
         yield "  kernels overlap", f"{'yes' if apart > _OVERLAPS else 'no'} ({apart:.2f}x one in-order queue)"
-        verdict = "still overlap" if sharing > _OVERLAPS else "stops them" if apart > _OVERLAPS else "no overlap to stop"
+        verdict = (
+            "still overlap" if sharing > _OVERLAPS else "stops them" if apart > _OVERLAPS else "no overlap to stop"
+        )
         yield "  sharing an input", f"{verdict} ({sharing:.2f}x)"
     if "speedup_by_lanes" in device:
-        yield "speed-up by lanes", ", ".join(f"{n}: {speedup:.1f}x" for n, speedup in device["speedup_by_lanes"].items())
+        yield (
+            "speed-up by lanes",
+            ", ".join(f"{n}: {speedup:.1f}x" for n, speedup in device["speedup_by_lanes"].items()),
+        )
     if "cross_lane_wait_us" in device:
         yield "cross-lane wait", f"{device['cross_lane_wait_us']:.1f} us"
     if rates := device.get("bandwidth_gb_per_s"):
         for kind in ("pageable", "pinned"):
-            yield f"{kind} copies", f"{rates[f'{kind}_upload']:.1f} GB/s up, {rates[f'{kind}_download']:.1f} GB/s down"
+            yield (
+                f"{kind} copies",
+                f"{rates[f'{kind}_upload']:.1f} GB/s up, {rates[f'{kind}_download']:.1f} GB/s down",
+            )
     if "recommended_lanes" in device:
         yield "recommended lanes", device["recommended_lanes"]

@@ -53,14 +53,20 @@ def _inventory() -> Iterator[dict[str, Any]]:
                 "device": d,
                 "name": device.name.strip(),
                 "identity": devices.identity(device),
-                "type": "GPU" if device.type & cl.device_type.GPU else "CPU" if device.type & cl.device_type.CPU else "other",
+                "type": "GPU"
+                if device.type & cl.device_type.GPU
+                else "CPU"
+                if device.type & cl.device_type.CPU
+                else "other",
                 "driver": device.driver_version,
                 "compute_units": device.max_compute_units,
                 "memory_bytes": device.global_mem_size,
                 "largest_allocation_bytes": device.max_mem_alloc_size,
                 "unified_memory": devices.has_unified_memory(device),
                 "svm": "fine-grained" if svm & 6 else "coarse-grained" if svm else "none",
-                "out_of_order": bool(device.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE),
+                "out_of_order": bool(
+                    device.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+                ),
             }
 
 
@@ -81,7 +87,9 @@ class _Probes:
         self.program = cl.Program(self.context, _SOURCE).build()
         self.size = (64,) if device.type & cl.device_type.GPU else (1,)
         data, flags = np.ones(64, np.float32), cl.mem_flags
-        self.inputs = [cl.Buffer(self.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data) for _ in range(_KERNELS)]
+        self.inputs = [
+            cl.Buffer(self.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data) for _ in range(_KERNELS)
+        ]
         self.outputs = [cl.Buffer(self.context, flags.READ_WRITE, data.nbytes) for _ in range(_KERNELS)]
         self.queues = [cl.CommandQueue(self.context) for _ in range(32)]
         self.rounds = 1000
@@ -89,7 +97,9 @@ class _Probes:
             each = self.run(self.queues[:1], count=8) / 8
             self.rounds = min(max(1, round(self.rounds * _KERNEL_SECONDS / each)), 1 << 30)
 
-    def run(self, queues: list[cl.CommandQueue], shared: bool = True, chain: bool = False, count: int = _KERNELS) -> float:
+    def run(
+        self, queues: list[cl.CommandQueue], shared: bool = True, chain: bool = False, count: int = _KERNELS
+    ) -> float:
         kernels = [cl.Kernel(self.program, "spin") for _ in range(count)]
         for index, kernel in enumerate(kernels):
             kernel.set_args(self.inputs[0 if shared else index], self.outputs[index], np.int32(self.rounds))
@@ -124,7 +134,10 @@ class _Probes:
     def _bandwidths(self) -> Iterator[tuple[str, float]]:
         queue, size = self.queues[0], min(_COPY_BYTES, self.device.max_mem_alloc_size)
         buffer = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-        for kind, host in (("pageable", np.empty(size, np.uint8)), ("pinned", clsched.pinned_empty(queue, size, np.uint8))):
+        for kind, host in (
+            ("pageable", np.empty(size, np.uint8)),
+            ("pinned", clsched.pinned_empty(queue, size, np.uint8)),
+        ):
             host[:] = 1
             for way, pair in (("upload", (buffer, host)), ("download", (host, buffer))):
                 yield f"{kind}_{way}", size / _seconds(functools.partial(cl.enqueue_copy, queue, *pair)) / 1e9

@@ -68,7 +68,16 @@ def main(options: argparse.Namespace) -> int:
 def _compare(profile: Profile, words: list[str], directory: str, environment: dict[str, str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
-        command = [sys.executable, "-m", "clsched", "profile", "--trace", trace, "--html", trace.with_suffix(".html")]
+        command = [
+            sys.executable,
+            "-m",
+            "clsched",
+            "profile",
+            "--trace",
+            trace,
+            "--html",
+            trace.with_suffix(".html"),
+        ]
         child = subprocess.run(
             [*map(str, command), "--one-lane", *words],
             cwd=directory,
@@ -83,7 +92,10 @@ def _compare(profile: Profile, words: list[str], directory: str, environment: di
             return 2
         ring, one = profile.summary(), clsched.load_profile(trace).summary()
     print("\nmeasured on one lane, against the ring", file=sys.stderr)
-    for name, slow, fast in (("device busy", one.busy, ring.busy), ("first to last command", one.span, ring.span)):
+    for name, slow, fast in (
+        ("device busy", one.busy, ring.busy),
+        ("first to last command", one.span, ring.span),
+    ):
         ratio = f"{slow / fast:.2f}x" if fast else "no commands"
         print(f"  {name}: {duration(slow)} against {duration(fast)}, {ratio}", file=sys.stderr)
     return 0

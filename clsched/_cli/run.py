@@ -10,7 +10,8 @@ import attrs
 import clsched
 from clsched._cli.launcher import command_line, launch
 from clsched._driver import pocl
-from clsched._runtime.scheduler import Counts, Scheduler
+from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.statistics import Counts
 
 
 def main(options: argparse.Namespace) -> int:

@@ -66,9 +66,7 @@ class Planner:
         tails = enumerate(self.tails)
         return 0, [tail for lane, tail in tails if lane and tail > floor and tail > awaited[lane]]
 
-    def commit(
-        self, lane: int, waits: Iterable[int], reads: Iterable[Region], writes: Iterable[Region]
-    ) -> int:
+    def commit(self, lane: int, waits: Iterable[int], reads: Iterable[Region], writes: Iterable[Region]) -> int:
         """Note that the driver took the command, and give it its id."""
         command = self.newest = (self.newest | LANE_MASK) + 1 + lane
         self.tails[lane] = command

@@ -93,9 +93,7 @@ def _place(graph: nx.DiGraph[int], durations: Sequence[float], lanes: int) -> tu
     return lane_of, max(free)
 
 
-def _reduce(
-    lane_of: dict[int, int], graph: nx.DiGraph[int], previous: Sequence[set[int]], lanes: int
-) -> list[Step]:
+def _reduce(lane_of: dict[int, int], graph: nx.DiGraph[int], previous: Sequence[set[int]], lanes: int) -> list[Step]:
     """The transitive reduction of two ticks, lane order included.
 
     Lanes are chains, so one clock per lane says what a command follows. That makes this linear, where

@@ -66,7 +66,16 @@ _IncludeVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, ctypes.py_o
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "createIndex": (c_void_p, c_int, c_int),
     "disposeIndex": (None, c_void_p),
-    "parseTranslationUnit": (c_void_p, c_void_p, c_char_p, POINTER(c_char_p), c_int, POINTER(_File), c_uint, c_uint),
+    "parseTranslationUnit": (
+        c_void_p,
+        c_void_p,
+        c_char_p,
+        POINTER(c_char_p),
+        c_int,
+        POINTER(_File),
+        c_uint,
+        c_uint,
+    ),
     "disposeTranslationUnit": (None, c_void_p),
     "getTranslationUnitCursor": (Cursor, c_void_p),
     "getNumDiagnostics": (c_uint, c_void_p),
@@ -128,22 +137,24 @@ class _Library:
 api = _Library()
 
 
-@_Visitor
 def _collect_child(child: Cursor, _parent: Cursor, found: list[Cursor]) -> int:
     found.append(child)
     return 1
 
 
-@_FieldVisitor
 def _collect_field(field: Cursor, found: list[Cursor]) -> int:
     found.append(field)
     return 1
 
 
-@_IncludeVisitor
 def _collect_include(file: int, _stack: int, depth: int, found: list[str]) -> None:
     if depth:
         found.append(_text(api.getFileName(file)))
+
+
+_COLLECT_CHILD = _Visitor(_collect_child)
+_COLLECT_FIELD = _FieldVisitor(_collect_field)
+_COLLECT_INCLUDE = _IncludeVisitor(_collect_include)
 
 
 def _text(string: _String) -> str:
@@ -154,13 +165,13 @@ def _text(string: _String) -> str:
 
 def children(cursor: Cursor) -> list[Cursor]:
     found: list[Cursor] = []
-    api.visitChildren(cursor, _collect_child, found)
+    api.visitChildren(cursor, _COLLECT_CHILD, found)
     return found
 
 
 def fields(record: Type) -> list[Cursor]:
     found: list[Cursor] = []
-    api.Type_visitFields(record, _collect_field, found)
+    api.Type_visitFields(record, _COLLECT_FIELD, found)
     return found
 
 
@@ -206,7 +217,7 @@ class Unit:
     def __init__(self, handle: int) -> None:
         self.declarations = children(api.getTranslationUnitCursor(handle))
         self.headers: list[str] = []
-        api.getInclusions(handle, _collect_include, self.headers)
+        api.getInclusions(handle, _COLLECT_INCLUDE, self.headers)
         diagnostics = (api.getDiagnostic(handle, i) for i in range(api.getNumDiagnostics(handle)))
         errors = [found for found in diagnostics if api.getDiagnosticSeverity(found) >= 3]
         self.error = _text(api.formatDiagnostic(errors[0], 1)) if errors else None
@@ -216,7 +227,7 @@ class Unit:
 @contextlib.contextmanager
 def parse(main: str, files: dict[str, bytes], arguments: Sequence[str]) -> Iterator[Unit]:
     index = api.createIndex(0, 0)
-    unsaved = (_File * len(files))(*((os.fsencode(name), text, len(text)) for name, text in files.items()))
+    unsaved = (_File * len(files))(*(_File(os.fsencode(name), text, len(text)) for name, text in files.items()))
     argv = (c_char_p * len(arguments))(*map(os.fsencode, arguments))
     handle = api.parseTranslationUnit(index, os.fsencode(main), argv, len(argv), unsaved, len(files), 0)
     try:

@@ -13,8 +13,9 @@ from clsched._driver import calls
 from clsched._intercept.events import users_queue
 from clsched._intercept.rebind import stand_in
 from clsched._runtime.command import Command
+from clsched._runtime.dispatcher import export
 from clsched._runtime.memory import note_release, on_allocation
-from clsched._runtime.scheduler import Scheduler, export
+from clsched._runtime.scheduler import Scheduler
 
 _IMMEDIATE = calls.original("ImmediateAllocator")
 _POOL = calls.original("MemoryPool")

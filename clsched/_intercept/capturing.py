@@ -10,8 +10,8 @@ from clsched._driver import calls
 from clsched._errors import BadType, Error
 from clsched._intercept.rebind import rebind, stand_in
 from clsched._runtime import memory
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.recording import Recording
-from clsched._runtime.scheduler import LOCK
 from clsched._runtime.tick import Tick
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -18,9 +17,10 @@ from clsched._runtime import staging
 from clsched._runtime.arguments import Use
 from clsched._runtime.command import Command
 from clsched._runtime.details import Transfer
+from clsched._runtime.dispatcher import LOCK, export
 from clsched._runtime.flight import LIVE
 from clsched._runtime.memory import Memory, describe, host_region, is_memory
-from clsched._runtime.scheduler import LOCK, Scheduler, export
+from clsched._runtime.scheduler import Scheduler
 
 _LINEAR_COPIES = ("_enqueue_read_buffer", "_enqueue_write_buffer")
 
@@ -39,6 +39,11 @@ class _Wrapper:
         scheduler = getattr(queue, "_clsched", None)
         if scheduler is None and not LIVE:
             return self.original(*args, **kwargs)
+        if scheduler is not None and scheduler.direct and self.can_stage and len(args) == 3 and not LIVE:
+            is_small = getattr(args[2], "nbytes", 0) < staging.MIN_BYTES
+            is_blocking = kwargs.get("is_blocking", True)
+            if is_small and (event := scheduler.call_directly(is_blocking, self.original, args[1:], kwargs)):
+                return event
         named = dict(zip(self.parameters, args, strict=False), **kwargs)
         if len(named) != len(args) + len(kwargs):
             raise TypeError(f"{self.original.__name__}() got too many arguments, or one of them twice")
@@ -71,15 +76,12 @@ class _Wrapper:
             result = original(queue=lane, **named, **waits)
             return result[1] if isinstance(result, tuple) else result or calls.marker(lane, None)
 
-        if is_blocking and scheduler.direct:
-            # The driver's own blocking call is the cheapest, and needs no lock while `home` is the queue.
-            started = time.perf_counter()
-            with scheduler.on_home() as home:
-                event = call(home, export(wait_for) if wait_for and LIVE else wait_for)
-                scheduler.counts.passed_through += 1
-                scheduler.has_svm |= command.uses_svm
-            scheduler.waited(0, started)
-        else:
+        event = None
+        if is_blocking and scheduler.direct:  # the driver's own blocking call is the cheapest
+            scheduler.has_svm |= command.uses_svm
+            wait_for = wait_for and export(wait_for)
+            event = scheduler.call_directly(True, call, [wait_for], {})
+        if event is None:
             if is_blocking:
                 named["is_blocking"] = False
             command.call = call

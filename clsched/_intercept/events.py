@@ -12,9 +12,11 @@ import pyopencl as cl
 from clsched._core.pace import LONG_WAIT
 from clsched._driver import calls
 from clsched._runtime.command import Command
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.flight import LIVE
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import LOCK, WATCHED, Scheduler
+from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.watcher import WATCHED
 
 _RUNNING = cl.command_execution_status.RUNNING
 _QUEUE = cl.event_info.COMMAND_QUEUE
@@ -72,7 +74,7 @@ def get_info(self: cl.Event, param: int) -> Any:
 def users_queue(queue: cl.CommandQueue | None) -> Any:
     """Our queue in place of one of its lanes."""
     ring = Ring.around(queue)
-    scheduler = ring and ring.owner()
+    scheduler = None if ring is None else ring.owner()
     if ring is None or scheduler is None:
         return queue
     if (ours := scheduler.queue()) is not None:

@@ -20,12 +20,16 @@ from clsched._runtime import programs
 from clsched._runtime.arguments import Bytes, bind, plain_value
 from clsched._runtime.backlog import SAMPLE_MASK
 from clsched._runtime.details import Launch
+from clsched._runtime.dispatcher import LOCK, export
 from clsched._runtime.flight import LIVE
 from clsched._runtime.marks import Mark, Parameter
-from clsched._runtime.scheduler import LOCK, export
 
 _REFUSED = (cl.Error, RuntimeError, TypeError)
-_ORIGINALS = {"_set_arg_multi": set_objects, "_set_arg_buf_multi": set_bytes, "_set_arg_buf_pack_multi": set_numbers}
+_ORIGINALS = {
+    "_set_arg_multi": set_objects,
+    "_set_arg_buf_multi": set_bytes,
+    "_set_arg_buf_pack_multi": set_numbers,
+}
 _scalar = np.generic
 _OURS = (Mark, Parameter)
 

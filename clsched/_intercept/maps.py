@@ -11,8 +11,9 @@ from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._runtime.arguments import Use
 from clsched._runtime.command import Command
+from clsched._runtime.dispatcher import export
 from clsched._runtime.memory import Memory, host_region
-from clsched._runtime.scheduler import Scheduler, export
+from clsched._runtime.scheduler import Scheduler
 
 
 class MemoryMap(cl.MemoryMap):

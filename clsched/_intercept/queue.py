@@ -14,9 +14,11 @@ from clsched._driver import calls, devices
 from clsched._errors import Error, warn
 from clsched._intercept.patching import patch
 from clsched._intercept.rebind import rebind, stand_in
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.ring import Ring, is_on_device
-from clsched._runtime.scheduler import LOCK, Scheduler, Statistics
+from clsched._runtime.scheduler import Scheduler
 from clsched._runtime.staging import Staging
+from clsched._runtime.statistics import Statistics
 
 if TYPE_CHECKING:
     from clsched._runtime.tick import Tick

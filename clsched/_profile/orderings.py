@@ -79,7 +79,8 @@ class Dependencies:
 
     def drains(self) -> dict[int, int]:
         """The host waits that left nothing running: by the number of the next command, the wait's index."""
-        commands, found = self.trace.commands, {}
+        commands = self.trace.commands
+        found: dict[int, int] = {}
         busy_until, seen = 0.0, 0
         for index, wait in enumerate(self.trace.waits):
             busy_until = max([busy_until, *(command.end or 0.0 for command in commands[seen : wait.before])])
@@ -90,7 +91,10 @@ class Dependencies:
 
     def orderings(self) -> list[Ordering]:
         results = []
-        for name, barriers in (("in order", _everywhere), ("shared argument (a model)", _at_shared_arguments)):
+        for name, barriers in (
+            ("in order", _everywhere),
+            ("shared argument (a model)", _at_shared_arguments),
+        ):
             seconds, false_barriers = 0.0, 0
             for numbers in by_queue(self.trace):
                 length, false = self._between_barriers(numbers, barriers([self.trace.commands[n] for n in numbers]))

@@ -91,7 +91,9 @@ class Profile:
         trace, edges = self._dependencies.trace, self._dependencies.edges
         for number in (a, b):
             if isinstance(number, str) or number not in range(len(trace.commands)):
-                raise BadValue(f"there is no command {number!r}: this profile has {len(trace.commands)}, numbered from 0")
+                raise BadValue(
+                    f"there is no command {number!r}: this profile has {len(trace.commands)}, numbered from 0"
+                )
         first, last = sorted((int(a), int(b)))
 
         def title(number: int) -> str:

@@ -63,7 +63,9 @@ class Summary:
         lines = [f"{self.commands:,} commands on {', '.join(self.devices) or 'no clsched queue'}"]
         if self.beyond_limit:
             lines.append(f"The profile reached its limit: {self.beyond_limit:,} later commands were not recorded.")
-        kernels = [(r.name, f"{r.commands:,}", duration(r.seconds), duration(r.seconds / r.commands)) for r in self.kernels]
+        kernels = [
+            (r.name, f"{r.commands:,}", duration(r.seconds), duration(r.seconds / r.commands)) for r in self.kernels
+        ]
         lines += _table(("kernel", "count", "time", "each"), kernels)
         transfers = [(r.name, f"{r.commands:,}", duration(r.seconds), _bandwidth(r)) for r in self.transfers]
         lines += _table(("other command", "count", "time", "bandwidth"), transfers)
@@ -114,7 +116,12 @@ def _rows(commands: Iterable[CommandRecord]) -> tuple[Row, ...]:
     for command in commands:
         groups[command.name].append(command)
     rows = (
-        Row(name, len(group), sum(c.duration for c in group), sum(c.size for c in group if c.duration and not c.is_kernel))
+        Row(
+            name,
+            len(group),
+            sum(c.duration for c in group),
+            sum(c.size for c in group if c.duration and not c.is_kernel),
+        )
         for name, group in groups.items()
     )
     return tuple(sorted(rows, key=lambda row: -row.seconds))
@@ -158,7 +165,9 @@ def summarise(dependencies: Dependencies) -> Summary:
     total = sum(command.duration for command in commands)
     used = {command.queue for command in commands}
     return Summary(
-        devices=tuple(dict.fromkeys(printable(queue.device) for n, queue in enumerate(queues) if n in used or not used)),
+        devices=tuple(
+            dict.fromkeys(printable(queue.device) for n, queue in enumerate(queues) if n in used or not used)
+        ),
         commands=len(commands),
         kernels=_rows(command for command in commands if command.is_kernel),
         transfers=_rows(command for command in commands if not command.is_kernel),

@@ -42,27 +42,62 @@ def _events(dependencies: Dependencies) -> Iterator[dict[str, Any]]:
         return {"pid": queue + 1, "tid": lane + 2, "ts": round((seconds - origin) * 1e6, 3)}
 
     for number, queue in enumerate(trace.queues):
-        yield {"ph": "M", "name": "process_name", "pid": number + 1, "args": {"name": f"queue on {queue.device}"}}
+        yield {
+            "ph": "M",
+            "name": "process_name",
+            "pid": number + 1,
+            "args": {"name": f"queue on {queue.device}"},
+        }
         for lane in range(-1, queue.lanes):
             name = f"lane {lane}" if lane >= 0 else "host"
-            yield {"ph": "M", "name": "thread_name", "pid": number + 1, "tid": lane + 2, "args": {"name": name}}
+            yield {
+                "ph": "M",
+                "name": "thread_name",
+                "pid": number + 1,
+                "tid": lane + 2,
+                "args": {"name": name},
+            }
     for wait in trace.waits:
         length = round((wait.end - wait.start) * 1e6, 3)
-        yield {"ph": "X", "name": wait.what, **at(wait.queue, -1, wait.start), "dur": length, "args": {"line": wait.line}}
+        yield {
+            "ph": "X",
+            "name": wait.what,
+            **at(wait.queue, -1, wait.start),
+            "dur": length,
+            "args": {"line": wait.line},
+        }
     arrows = 0
     for number, command in enumerate(trace.commands):
         if command.start is None:
             continue
-        here, details = at(command.queue, command.lane, command.start), {"command": number, "line": command.line}
-        yield {"ph": "X", "name": command.name, **here, "dur": round(command.duration * 1e6, 3), "args": details}
+        here, details = (
+            at(command.queue, command.lane, command.start),
+            {"command": number, "line": command.line},
+        )
+        yield {
+            "ph": "X",
+            "name": command.name,
+            **here,
+            "dur": round(command.duration * 1e6, 3),
+            "args": details,
+        }
         reasons = {edge.parent: edge.reason for edge in reversed(dependencies.edges[number])}
         for parent_number in sorted(reasons)[-_ARROWS_PER_COMMAND:]:
             parent = trace.commands[parent_number]
             if parent.start is not None:
                 arrows += 1
                 arrow = {"name": reasons[parent_number], "cat": "dependency", "id": arrows}
-                yield {"ph": "s", **arrow, **at(parent.queue, parent.lane, parent.start + parent.duration / 2)}
-                yield {"ph": "f", "bp": "e", **arrow, **at(command.queue, command.lane, command.start + command.duration / 2)}
+                yield {
+                    "ph": "s",
+                    **arrow,
+                    **at(parent.queue, parent.lane, parent.start + parent.duration / 2),
+                }
+                yield {
+                    "ph": "f",
+                    "bp": "e",
+                    **arrow,
+                    **at(command.queue, command.lane, command.start + command.duration / 2),
+                }
 
 
 def load(path: Path) -> Trace:
@@ -104,7 +139,7 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
     return lambda value: _expect(value, hint)
 
 
-def _expect(value: Any, kind: type) -> Any:
+def _expect(value: Any, kind: Any) -> Any:
     if kind is float and type(value) is int and abs(value) < 1 << 53:  # a tool that rewrote the file dropped ".0"
         value = float(value)
     if kind is int and type(value) is float and value.is_integer():  # or rounded 2**64 through a double

@@ -41,7 +41,18 @@ class Binding:
     do not keep their arguments alive.
     """
 
-    __slots__ = ("lock", "function", "values", "objects", "bytes", "numbers", "to_hold", "parameters", "untyped", "__weakref__")
+    __slots__ = (
+        "lock",
+        "function",
+        "values",
+        "objects",
+        "bytes",
+        "numbers",
+        "to_hold",
+        "parameters",
+        "untyped",
+        "__weakref__",
+    )
 
     def __init__(self, kernel: cl.Kernel) -> None:
         self.lock = threading.RLock()

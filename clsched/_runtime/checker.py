@@ -15,8 +15,10 @@ from clsched._errors import user_line
 from clsched._runtime.claims import Trial
 from clsched._runtime.command import Command
 from clsched._runtime.details import Launch
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import LOCK, Scheduler, Watcher
+from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.watcher import Watcher
 
 
 class Checker(Scheduler):
@@ -96,7 +98,8 @@ class Checker(Scheduler):
         if waiting:
             super().flush()
         while waiting:
-            ids, lanes, ready = set(), set(), []
+            ids: set[int] = set()
+            lanes, ready = set(), []
             for entry in waiting:
                 command = entry[0]
                 if command.id & LANE_MASK not in lanes and ids.isdisjoint(command.waits):

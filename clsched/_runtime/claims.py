@@ -48,10 +48,15 @@ class Trial:
             base = use.memory.handle if use.memory.kind == "svm" else use.memory.start
             for write in self._writes:  # its own range, or the same storage passed again
                 if write.region.key == use.memory.key:
-                    first, last = (min(max(at - base, 0), len(changed)) for at in (write.region.start, write.region.end))
+                    first, last = (
+                        min(max(at - base, 0), len(changed)) for at in (write.region.start, write.region.end)
+                    )
                     changed[first:last] = False
             if changed.any():
-                yield (self._kernel, use.label, self._line), self._describe(use, base, np.flatnonzero(changed))
+                yield (
+                    (self._kernel, use.label, self._line),
+                    self._describe(use, base, np.flatnonzero(changed)),
+                )
 
     def _describe(self, use: Use, base: int, offsets: Any) -> str:
         claim = "only read"

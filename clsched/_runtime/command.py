@@ -9,7 +9,6 @@ import pyopencl as cl
 
 if TYPE_CHECKING:
     from clsched._runtime.arguments import Use
-    from clsched._runtime.scheduler import Scheduler
 
 Call = Callable[[cl.CommandQueue, Any], cl.Event]
 """Enqueues on the given driver queue, with the given wait list."""
@@ -34,7 +33,7 @@ class Command:
     id: int
     event: cl.Event
     waits: Sequence[int]
-    scheduler: Scheduler
+    scheduler: Any  # the Scheduler that tracks it
 
     def __init__(self, name: str, reads: Any, writes: Any, fence: str | None = None) -> None:
         self.name = name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import operator
 import time
 from bisect import bisect_left
@@ -47,6 +48,8 @@ class Flight:
 
         A query costs a quarter of a launch, so each lane is searched from its end, where the answer usually is.
         """
+        if not self.commands or _is_pending(next(iter(self.commands.values()))):
+            return 0
         lanes: dict[int, list[Command]] = {}
         for command in self.commands.values():
             lanes.setdefault(command.id & LANE_MASK, []).append(command)
@@ -55,7 +58,7 @@ class Flight:
             end = bisect_left(commands, pending, key=_id)
             if end and _is_pending(commands[end - 1]):
                 pending = commands[bisect_left(commands, True, hi=end - 1, key=_is_pending)].id
-        return pending - 1 if pending > next(iter(self.commands), pending) else 0
+        return pending - 1
 
     def retire(self, upto: int) -> list[Command]:
         self._planner.retire(upto)
@@ -78,9 +81,16 @@ class Flight:
             gates.popleft()
         return next((command for command, events in gates if any(calls.status(e) > 0 for e in events)), None)
 
+    def _gates_upto(self, upto: int) -> list[cl.Event]:
+        gates = itertools.takewhile(lambda gate: gate[0] <= upto, self.gates)
+        return [event for _, events in gates for event in events]
+
     def user_events(self, upto: int) -> list[cl.Event]:
-        gates = (events for command, events in self.gates if command <= upto)
-        return [event for events in gates for event in events if isinstance(event, cl.UserEvent)]
+        return [event for event in self._gates_upto(upto) if isinstance(event, cl.UserEvent)]
+
+    def has_failed_gate(self, upto: int) -> bool:
+        """Drivers go on after a failed user event, so the ends of the lanes do not show one."""
+        return any(calls.status(event) < 0 for event in self._gates_upto(upto))
 
     def failure(self, upto: int) -> CommandFailed | None:
         """The first command up to `upto` that ended in an error."""

@@ -37,7 +37,9 @@ class Mark:
                 offset = operator.index(offset)
                 size = memory.size - offset if size is None else operator.index(size)
             except TypeError:
-                raise BadType(f"{call}: offset and size are whole numbers of bytes, not {offset!r} and {size!r}") from None
+                raise BadType(
+                    f"{call}: offset and size are whole numbers of bytes, not {offset!r} and {size!r}"
+                ) from None
             if memory.kind in ("image", "pipe"):
                 raise BadValue(f"{call}: an image or a pipe has no byte ranges")
             if not 0 <= offset <= offset + size <= memory.size:

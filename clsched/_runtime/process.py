@@ -12,8 +12,9 @@ import pyopencl as cl
 
 from clsched._errors import Error
 from clsched._runtime import programs
+from clsched._runtime.dispatcher import LOCK, Dispatcher
 from clsched._runtime.flight import LIVE
-from clsched._runtime.scheduler import LOCK, SCHEDULERS, Scheduler
+from clsched._runtime.scheduler import SCHEDULERS, Scheduler
 
 _never_freed: list[Any] = []
 
@@ -48,7 +49,7 @@ def _after_fork() -> None:
     LOCK._at_fork_reinit()
     if not SCHEDULERS:
         return
-    Scheduler.refusal = (
+    Dispatcher.refusal = (
         "OpenCL cannot be used after fork: the driver's threads stayed in the parent process. "
         'Use the "spawn" start method of multiprocessing, or fork before making any queue.'
     )

@@ -193,7 +193,8 @@ def sweep() -> None:
 def function_of(kernel: cl.Kernel) -> Function:
     if not isinstance(kernel, cl.Kernel):
         raise BadType(f"expected a pyopencl.Kernel, not {type(kernel).__name__}")
-    handle = kernel.program._get_prg()
+    wrapper: Any = kernel.program
+    handle = wrapper._get_prg()
     program = _programs.get(handle.int_ptr) or register(handle, _source_of(kernel, handle), just_built=False)
     name = kernel.function_name
     function = program.functions.get(name) or program.functions.setdefault(name, Function(program, kernel))

@@ -16,8 +16,10 @@ from clsched._runtime import memory
 from clsched._runtime.arguments import Use
 from clsched._runtime.command import Command
 from clsched._runtime.details import Launch
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import LOCK, SCHEDULERS, WATCH_ALL, Scheduler, Watcher
+from clsched._runtime.scheduler import SCHEDULERS, Scheduler
+from clsched._runtime.watcher import WATCH_ALL, Watcher
 
 _QUEUED, _START, _END = cl.profiling_info.QUEUED, cl.profiling_info.START, cl.profiling_info.END
 _NOTICEABLE = 20e-6  # seconds; a dropped event that waited less had nothing to wait for

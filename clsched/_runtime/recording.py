@@ -20,14 +20,13 @@ from clsched._runtime.details import Launch, Transfer
 from clsched._runtime.marks import Claim, Parameter
 from clsched._runtime.memory import HOST, Memory, describe, host_region, is_memory, known
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import Scheduler, Watcher
+from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.watcher import Watcher
 
 MAX_COMMANDS = 100_000
 
 _OUTSIDE = "Do that before or after the step"
-_SAME_BUFFERS = (
-    "Use the same buffers in every call: update arrays in place, and for a ping-pong put both halves in one step"
-)
+_SAME_BUFFERS = "Use the same buffers each time: update arrays in place, and put both halves of a ping-pong in one step"
 _SAME_SCALARS = "Pass a clsched.Parameter, and set its value between replays"
 
 
@@ -79,7 +78,10 @@ class Recording(Watcher):
     def released(self, value: Any) -> None:
         memory = known(value)
         if isinstance(value, _UNRETAINABLE) and memory is not None and memory.handle in self.objects:
-            self._note("it releases a pooled block or SVM by hand", "Drop the object instead, so the tick can keep it")
+            self._note(
+                "it releases a pooled block or SVM by hand",
+                "Drop the object instead, so the tick can keep it",
+            )
 
     def interrupted(self, scheduler: Scheduler, what: str) -> None:
         self._note(f"it {what}", _OUTSIDE)
@@ -100,7 +102,10 @@ class Recording(Watcher):
         elif detail is None or (isinstance(detail, Transfer) and not detail.can_repeat):
             self._note(f"it has a command that cannot repeat: {command.name}", _OUTSIDE)
         elif len(self.calls[-1]) >= MAX_COMMANDS:
-            self._note(f"it has more than {MAX_COMMANDS:,} commands", "Capture a shorter step, and replay it more often")
+            self._note(
+                f"it has more than {MAX_COMMANDS:,} commands",
+                "Capture a shorter step, and replay it more often",
+            )
         elif self._fault is None:
             self.calls[-1].append(self._record(command, detail))
             self._numbers[command.event.int_ptr] = len(self._numbers)
@@ -114,6 +119,7 @@ class Recording(Watcher):
         recorded = Recorded(name, detail, {}, uses, command.fence, after, foreign, command.event)
         if command.has_foreign_event or any(isinstance(event, cl.UserEvent) for event in foreign):
             self._note(f"{name} waits for a foreign event", "Wait for it with a marker before the replay")
+        operands: dict[Any, Any]
         if isinstance(detail, Launch):
             recorded.geometry = detail.geometry()
             operands = {i: detail.values.get(i, UNSEEN) for i in range(len(detail.function.arguments))}
@@ -242,7 +248,9 @@ def _extent(operand: Any) -> tuple[Any, ...]:
     assert memory is not None
     base = _root(memory)[1]
     start = memory.handle if memory.kind == "svm" else memory.start
-    mark = (operand.access, operand.region.start - base, operand.region.end - base) if isinstance(operand, Claim) else ()
+    mark = (
+        (operand.access, operand.region.start - base, operand.region.end - base) if isinstance(operand, Claim) else ()
+    )
     return memory.size, start - base, mark
 
 

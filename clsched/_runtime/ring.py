@@ -54,7 +54,7 @@ class Ring:
 
     def properties_array(self) -> list[int]:
         """What the driver says of `home`, with the bits that the user asked for."""
-        array = list(self.home.properties_array)
+        array: list[int] = list(self.home.properties_array)
         for at in range(0, len(array) - 1, 2):
             if array[at] == _PROPERTIES_KEY:
                 array[at + 1] = self.properties

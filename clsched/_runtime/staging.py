@@ -19,9 +19,10 @@ import pyopencl as cl
 
 from clsched._driver import calls, devices
 from clsched._errors import BadValue
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.memory import host_region, owner
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import LOCK, Scheduler
+from clsched._runtime.scheduler import Scheduler
 
 MIN_BYTES = 4 << 20
 MAX_BYTES = 64 << 20
@@ -152,9 +153,8 @@ class Staging:
 def is_settled(scheduler: Scheduler, host: Any) -> bool:
     """Whether no earlier command, here or behind a foreign event, can still change the array."""
     with LOCK:
-        if not scheduler.is_tidy:
-            scheduler.rejoin()
-            scheduler.flush()
+        scheduler.tidy()
+        scheduler.flush()
         scheduler.poll()
         planner = scheduler.planner
         writers = planner.hazards.parents([host_region(host)], ())

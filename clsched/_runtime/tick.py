@@ -17,10 +17,12 @@ from clsched._runtime import memory
 from clsched._runtime.arguments import bind, parameter_in, set_scalar
 from clsched._runtime.command import Call
 from clsched._runtime.details import Launch
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.marks import Claim, Parameter
 from clsched._runtime.memory import Memory, is_memory, known
 from clsched._runtime.recording import Recorded, Recording
-from clsched._runtime.scheduler import LOCK, MAX_IN_FLIGHT, Scheduler
+from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.waiter import MAX_IN_FLIGHT
 
 _UNTIMED = 20e-6  # seconds, for a command that the driver did not time
 
@@ -207,7 +209,7 @@ class Tick:
                 waits = [events[parent] for parent in command.after if events[parent] is not None]
                 if isinstance(command.detail, Launch):
                     offset, total, local = command.geometry
-                    event = cl.enqueue_nd_range_kernel(queue, bound, total, local, offset, waits, False, True)
+                    event = calls.native.enqueue_nd_range_kernel(queue, bound, total, local, offset, waits, False, True)
                 elif bound:
                     patched = getattr(calls.native, command.detail.function.__name__)
                     event = _transfer(patched, bound, self._copies, queue, waits)
