@@ -49,7 +49,7 @@ results = [out.get() for out in outs]
     "gputools": """
 import gputools
 image = gputools.OCLArray.from_array(data)
-filtered = [gputools.gaussian_filter(image, 2), gputools.max_filter(image, 3), gputools.median_filter(image, 3)]
+filtered = [gputools.gaussian_filter(image, 2), gputools.max_filter(image, 3), gputools.min_filter(image, 3)]
 results = [array.get() for array in filtered] + [gputools.convolve(data, data[:3, :3]), gputools.scale(data[None], 2)]
 """,
     "pyclesperanto_prototype": """

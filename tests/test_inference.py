@@ -188,7 +188,7 @@ def test_access_names_reads_writes_images_and_constants(context):
 
 @pytest.mark.parametrize("source, expected", [
     ("global int g; kernel void k(global int *a) { a[0] = g; }", "program-scope variable g"),
-    ("int f(void) { static global int n; return n++; } kernel void k(global int *a) { a[0] = f(); }", "static variable n"),
+    ("int f(void) { static global int n; return n++; } kernel void k(void) { f(); }", "static variable n"),
     ("typedef struct { global int *p; } s; kernel void k(global s *a) { *a->p = 1; }", "pointers stored in a"),
     ("typedef struct { global int *p; } s; kernel void k(s a) { *a.p = 1; }", "pointers stored in a"),
     ("kernel void k(global ulong *a) { *(global int *)a[0] = 1; }", "pointer from an integer"),

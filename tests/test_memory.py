@@ -242,7 +242,7 @@ class TestSVM:
     def test_an_implicit_free_follows_the_commands_that_use_it(self, lab, kind):
         def allocate():
             if kind == "array":
-                return cl.SVM(cl.csvm_empty(lab.context, N, np.int32, queue=lab.queue))
+                return cl.SVM(cl.svm_empty(lab.context, cl.svm_mem_flags.READ_WRITE, N, np.int32, queue=lab.queue))
             if kind in ("allocation", "bound"):
                 return cl.SVMAllocation(lab.context, BYTES, 0, 1, lab.queue if kind == "allocation" else None)
             allocator = cl.tools.SVMAllocator(lab.context, queue=lab.queue)

@@ -139,7 +139,8 @@ def test_advice_is_ranked_and_names_lines():
     upload = {"name": "upload", "is_kernel": False, "is_pageable": True, "size": 1 << 24, "line": "app.py:2"}
     barrier = {"name": "barrier", "fence": "it joins", "line": "app.py:3"}
     advice = made_up(
-        (0, 3, [], [1], upload), (3, 3, [], [], barrier), (3, 4, [], [2], {}), (5, 7, [], [3], {}), (8, 10.5, [], [4], {}),
+        (0, 3, [], [1], upload), (3, 3, [], [], barrier), (3, 4, [], [2], {}),
+        (5, 7, [], [3], {}), (8, 10.5, [], [4], {}),
         waits=[WaitRecord(0, 4, "waits", 6, 7, "app.py:4")],
     ).summary().advice  # fmt: skip
     assert [(item.seconds, item.line) for item in advice] == [

@@ -216,7 +216,8 @@ def test_install_makes_ours_everywhere_and_keeps_isinstance_and_subclassing():
 
 def test_printf_keeps_its_order():
     done = script(r"""
-        say = cl.Program(context, SOURCE + 'kernel void say(int n, uint r) { printf("%d\\n", n + spin(r)); }').build().say
+        source = SOURCE + 'kernel void say(int n, uint r) { printf("%d\\n", n + spin(r)); }'
+        say = cl.Program(context, source).build().say
         queue = clsched.CommandQueue(context)
         for n in range(6):
             say(queue, (1,), None, np.int32(n), np.uint32(3_000_000 * (n % 2 == 0)))

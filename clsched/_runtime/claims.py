@@ -22,6 +22,7 @@ _ORIGINS = {
     "source": "the source analysis",
     "flag": "the buffer's READ_ONLY flag",
 }
+_RETAINED = ("buffer", "image")
 
 
 class Trial:
@@ -32,6 +33,10 @@ class Trial:
         self._writes = [use for use in command.uses if use.access is not Access.READ]
         claims = (use for use in command.uses if use.access is Access.READ or use.region is not use.memory)
         self._claims = [use for use in claims if use.memory.size and use.memory.kind != "pipe"]
+        # NVIDIA's driver blocks when a buffer in use is released, and a gated launch would never end.
+        self._in_use = [
+            cl.MemoryObject.from_int_ptr(u.memory.handle) for u in command.uses if u.memory.kind in _RETAINED
+        ]
         self._before = [_copy(lane, use.memory) for use in self._claims]
 
     def finish(self, lane: cl.CommandQueue) -> None:

@@ -72,12 +72,13 @@ class Parameter:
         dtype = self._value.dtype
         try:
             if dtype.kind in "iu":
-                value = operator.index(value)
+                if not np.iinfo(dtype).min <= operator.index(value) <= np.iinfo(dtype).max:
+                    raise ValueError("it does not fit")
             elif dtype.kind != "V" and np.asarray(value).dtype.kind not in "biuf" + dtype.kind:
                 raise TypeError("it is not such a number")
             new = np.array(value, dtype)
-            if new.shape or (dtype.kind in "iu" and new.item() != value):
-                raise ValueError("it does not fit")
+            if new.shape:
+                raise ValueError("it is not one value")
         except (TypeError, ValueError, OverflowError) as error:
             raise BadValue(f"a Parameter of type {dtype} cannot hold {value!r}: {error}") from None
         self._value = new[()]
