@@ -38,8 +38,8 @@ MUTANTS = {
     "a callback covers all before": ("_intercept/events.py", "self = _single_event(command)", "pass"),
     "foreign events hold back": (
         "_runtime/dispatcher.py",
-        "if calls.status(event) and Ring.of",
-        "if False and Ring.of",
+        "elif Ring.of(event)",
+        "elif False and Ring.of(event)",
     ),
     "our events stand for all before": ("_runtime/dispatcher.py", "if c is not command)]", "if False)]"),
     "native code follows": (

@@ -20,6 +20,7 @@ from clsched._runtime.watcher import WATCHED
 
 _RUNNING = cl.command_execution_status.RUNNING
 _QUEUE = cl.event_info.COMMAND_QUEUE
+_MAX_ARRAY_EVENTS = 12  # pyopencl waits beyond this many
 
 _callback_queues: weakref.WeakKeyDictionary[Scheduler, tuple[int, cl.CommandQueue]] = weakref.WeakKeyDictionary()
 
@@ -129,8 +130,7 @@ def _trimming(add_event: Callable[[Any, cl.Event], None]) -> Callable[[Any, cl.E
     """`Array.add_event` waits for old writes every few new ones, which would drain the ring."""
 
     def wrapper(self: Any, evt: cl.Event) -> None:
-        newest = LIVE.get(evt.int_ptr) if LIVE and isinstance(evt, cl.Event) else None
-        if newest is not None and self.events:
+        if len(self.events) >= _MAX_ARRAY_EVENTS and (newest := LIVE.get(getattr(evt, "int_ptr", 0))) is not None:
             self.events[:] = [event for event in self.events if not _is_covered(event, newest)]
         add_event(self, evt)
 

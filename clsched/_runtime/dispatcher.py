@@ -22,6 +22,8 @@ from clsched._runtime.ring import Ring
 from clsched._runtime.statistics import Counts
 from clsched._runtime.watcher import Watcher
 
+_REMEMBERED_EVENTS = 256
+
 LOCK: Any = threading.RLock()
 """For all queues. Never held while blocking, except by a destructor or signal handler that interrupts us."""
 
@@ -41,6 +43,7 @@ class Dispatcher:
         self.has_svm = False
         self.replaying: object = None  # the tick, if the ring has run nothing else since the last fence
         self._loose: cl.CommandQueue | None = None
+        self._complete: dict[int, cl.Event] = {}  # by handle, which holding the event keeps from recurring
         self._is_torn = False  # every lane is loose
         self._unflushed: set[int] = set()  # lanes
 
@@ -101,8 +104,11 @@ class Dispatcher:
         for event in wait_for:
             if type(event) is not cl.Event and not isinstance(event, cl.Event):
                 raise TypeError(f"wait_for takes events, not {type(event).__name__}")
-            owner = LIVE.get(event.int_ptr)
+            handle = event.int_ptr
+            owner = LIVE.get(handle)
             if owner is None:
+                if handle in self._complete:
+                    continue
                 others.append(calls.plain_event(event) if type(event) is cl.NannyEvent else event)
             elif owner.scheduler is self:
                 after.append(owner.id)
@@ -110,11 +116,20 @@ class Dispatcher:
                 others += owner.scheduler.export(owner)
         command.after = after
         for event in others:
+            if calls.status(event) == 0:
+                self._note_complete(event)
             # Our untracked events precede the newest fence; so does all that an earlier gate awaits.
-            if calls.status(event) and Ring.of(event) is not self.ring and not self._is_awaited(event):
+            elif Ring.of(event) is not self.ring and not self._is_awaited(event):
                 command.has_foreign_event = True
                 command.fence = command.fence or "it waits for an event from outside the queue"
         return others
+
+    def _note_complete(self, event: cl.Event) -> None:
+        """An array brings its old events to every operation, and asking the driver about each is dear."""
+        calls.event_wait(event)  # a status is no synchronisation point
+        if len(self._complete) >= _REMEMBERED_EVENTS:
+            self._complete.clear()
+        self._complete[event.int_ptr] = event
 
     def _is_awaited(self, event: cl.Event) -> bool:
         gates = self.flight.gates
