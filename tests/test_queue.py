@@ -128,6 +128,7 @@ def test_int_ptr_fences_and_keeps_to_one_lane_with_one_warning(lab):
         native = cl.CommandQueue.from_int_ptr(lab.queue.int_ptr)
     assert caught[0].filename == __file__
     assert lab.queue.int_ptr == native.int_ptr and lab.queue == native
+    assert clsched.CommandQueue.from_int_ptr(native.int_ptr) is lab.queue
     for _ in range(20):
         lab.add(a, b, queue=native)
         lab.add(b, c)

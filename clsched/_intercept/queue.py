@@ -12,6 +12,7 @@ import pyopencl as cl
 
 from clsched._driver import calls, devices
 from clsched._errors import Error, warn
+from clsched._intercept.events import users_queue
 from clsched._intercept.patching import patch
 from clsched._intercept.rebind import rebind, stand_in
 from clsched._runtime.dispatcher import LOCK
@@ -106,6 +107,11 @@ class CommandQueue(cl.CommandQueue):
                     "give native code the queue from `with queue.native() as plain:` instead."
                 )
         return scheduler.ring.home.int_ptr
+
+    @staticmethod
+    def from_int_ptr(int_ptr_value: int, retain: bool = True) -> cl.CommandQueue:
+        """The clsched queue that gave out this handle. Any other handle is native code's, and stays plain."""
+        return users_queue(calls.Queue.from_int_ptr(int_ptr_value, retain))
 
     def flush(self) -> None:
         with LOCK:
