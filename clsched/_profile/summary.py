@@ -148,10 +148,7 @@ def _limits(trace: Trace, total: float, critical_path: float) -> Iterable[str]:
         room = queue.compute_units * (_ITEMS_PER_UNIT if queue.is_gpu else 1)
         occupied += command.duration * (min(command.size / max(room, 1), 1.0) if command.is_kernel else 0.0)
     if occupied > critical_path:
-        yield (
-            f"the kernels fill the chip about {total / occupied:.1f} at a time, "
-            "and those that overlapped slowed each other"
-        )
+        yield f"the kernels fill the chip: about {total / occupied:.1f} fit at once, and overlap stretches their times"
     if (lanes := sum(trace.queues[queue].lanes for queue in {command.queue for command in trace.commands})) < best:
         yield f"with {lanes} lanes, at most {lanes} commands run at a time"
     if (launching := trace.commands[-1].submitted - trace.commands[0].submitted) > critical_path:
