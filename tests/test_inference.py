@@ -226,14 +226,33 @@ def test_files_as_people_save_them_give_the_same_answers(analyse, tmp_path, save
     ]
 
 
-def test_a_header_counts_as_it_was_at_the_build(context, tmp_path):
-    source = "#include NAME\nkernel void k(global int *a, global int *b) { OUT[0] = 1; }"
+def test_a_header_counts_as_it_was_at_the_build(context, queue, tmp_path):
+    source = "#include NAME\nkernel void k(global int *a, global int *b, int n) { OUT[0] = -1; }"
     kernels = []
     for target in "ab":
         (tmp_path / "out.h").write_text(f"#define OUT {target}\n")
         kernels.append(build(context, '#define NAME "out.h"\n' + source, ["-I", str(tmp_path)]))
     (tmp_path / "out.h").unlink()
     assert [read_only(kernel) for kernel in kernels] == [{1}, {0}]
+    assert [written_by_running(queue, kernel, 2) for kernel in kernels] == [{0}, {1}]
+
+
+@pytest.mark.parametrize("later, expected", [("a", "READ"), ("b", "READ_WRITE")])
+def test_a_header_edited_after_a_build_that_was_not_seen_is_not_trusted(tmp_path, later, expected):
+    done = script(
+        f"""
+        import pathlib
+        header = pathlib.Path("out.h")
+        header.write_text("#define OUT a")
+        source = '#include "out.h"\\nkernel void k(global int *a, global int *b) {{ OUT[0] = 1; }}'
+        kernel = cl.Program(context, source).build(["-I", {str(tmp_path)!r}]).k
+        header.write_text("#define OUT {later}")
+        access = clsched.kernel_access(kernel)
+        print(access[1].name, access[0] is clsched.Access.READ)
+        """,
+        cwd=tmp_path,
+    )
+    assert done.stdout == f"{expected} False\n"
 
 
 def test_the_disk_cache_is_used_and_survives_damage_and_racing_writers(analyse, monkeypatch, tmp_path):

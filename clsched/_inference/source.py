@@ -42,8 +42,7 @@ class Source:
     directory: str
 
 
-def gather(text: str | bytes, options_text: str, unchanged_since: float | None = None) -> Source:
-    """Read the headers now. For a build in the past, they must be older than `unchanged_since`."""
+def gather(text: str | bytes, options_text: str) -> Source:
     options = parse_options(options_text)
     directory = os.getcwd()
     options.include_dirs = [os.path.abspath(folder) for folder in options.include_dirs]
@@ -57,15 +56,13 @@ def gather(text: str | bytes, options_text: str, unchanged_since: float | None =
         for name in _included_names(files[including], options):
             for path in _find(name, including, options, directory):
                 if path not in files:
-                    files[path] = _read(path, unchanged_since)
+                    files[path] = _read(path)
                     unread.append(path)
     return Source(files, options, directory)
 
 
-def _read(path: str, unchanged_since: float | None = None) -> bytes:
+def _read(path: str) -> bytes:
     try:
-        if unchanged_since is not None and os.path.getmtime(path) > unchanged_since:
-            raise CannotTell(f"{path} may have changed since the program was built")
         with open(path, "rb") as file:
             return file.read(MAX_BYTES + 1).removeprefix(codecs.BOM_UTF8)
     except OSError as error:

@@ -40,9 +40,10 @@ def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Even
     with binding.lock:
         bare = self._clsched_bare
         if bare is not None and not LIVE:  # nothing to schedule, and no event of ours to look out for
+            if binding.values or binding.numbers or binding.bytes:
+                binding.forget()
+            event = None
             try:
-                if binding.values or binding.numbers or binding.bytes:
-                    binding.forget()
                 scheduler = queue._clsched
                 if scheduler is None:
                     return bare(self, queue, *args, **kwargs)
@@ -54,8 +55,10 @@ def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Even
                         if not count & SAMPLE_MASK:
                             scheduler.sample(event)
                         return event
-            except (*_REFUSED, AttributeError):  # perhaps a mark or a Parameter: go the long way from now on
-                self._clsched_bare = None
+            except (*_REFUSED, AttributeError) as error:
+                if event is not None or (isinstance(error, cl.Error) and error.routine.startswith("clEnqueue")):
+                    raise
+                self._clsched_bare = None  # perhaps a mark or a Parameter: go the long way from now on
         return self._clsched_invoke(self, queue, *args, **kwargs)
 
 

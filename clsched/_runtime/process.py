@@ -47,7 +47,7 @@ def _at_exit() -> None:
 
 def _after_fork() -> None:
     LOCK._at_fork_reinit()
-    if not SCHEDULERS:
+    if not Scheduler.has_existed:
         return
     Dispatcher.refusal = (
         "OpenCL cannot be used after fork: the driver's threads stayed in the parent process. "

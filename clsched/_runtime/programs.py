@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import os
 import re
 import time
 import weakref
@@ -18,7 +19,7 @@ from clsched._driver import calls
 from clsched._driver.macros import DeviceCompiler
 from clsched._errors import BadType, BadValue, warn
 from clsched._inference.report import Argument, CannotTell, KernelReport, ProgramReport
-from clsched._inference.source import Source, gather
+from clsched._inference.source import MAIN, Source, gather
 
 log = logging.getLogger("clsched")
 
@@ -31,7 +32,6 @@ class Program:
     def __init__(self, handle: Any, text: str | bytes | None, *, just_built: bool) -> None:
         self.handle = handle
         self.functions: dict[str, Function] = {}
-        self._text = text
         self._devices = [device for device in handle.get_info(cl.program_info.DEVICES) if self._is_built(device)]
         self._compiler = DeviceCompiler(handle.get_info(cl.program_info.CONTEXT), self._devices)
         self._source: Source | str = "its source is not available (it came from a binary, SPIR-V or link)"
@@ -40,13 +40,26 @@ class Program:
             if len(options) > 1:
                 raise CannotTell("it was built with other options for each device")
             if text:
-                all_options = f"{options.pop()} {self._compiler.hidden_options}"
-                self._source = gather(text, all_options, None if just_built else _IMPORTED_AT)
+                (flags,) = options
+                source = gather(text, f"{flags} {self._compiler.hidden_options}")
+                edited = [path for path in source.files if path != MAIN and os.path.getmtime(path) > _IMPORTED_AT]
+                if edited and not just_built and not self._builds_the_same(text, flags):
+                    raise CannotTell(f"{edited[0]} may have changed since the program was built")
+                self._source = source
         except (CannotTell, OSError) as reason:
             self._source = str(reason)
 
     def _build_info(self, device: cl.Device, name: str) -> Any:
         return self.handle.get_build_info(device, getattr(cl.program_build_info, name))
+
+    def _builds_the_same(self, text: str | bytes, options: str) -> bool:
+        """For a build that we did not see, from headers that are newer than we are."""
+        again = calls.RawProgram(self.handle.get_info(cl.program_info.CONTEXT), text)
+        try:
+            calls.build(again, options.encode(), self._devices)
+            return again.get_info(cl.program_info.BINARIES) == self.handle.get_info(cl.program_info.BINARIES)
+        except cl.Error:
+            return False
 
     def _is_built(self, device: cl.Device) -> bool:
         return self._build_info(device, "STATUS") == 0

@@ -35,6 +35,7 @@ SCHEDULERS: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
 class Scheduler(Waiter):
     can_replay = True  # whether a tick may go round `submit`
+    has_existed = False
     totals: list[Counts] | None = None  # if a list, it gets the counts of every queue
 
     def __init__(self, ring: Ring) -> None:
@@ -48,6 +49,7 @@ class Scheduler(Waiter):
         self._backlog = Backlog()
         ring.owner = weakref.ref(self)
         with LOCK:
+            Scheduler.has_existed = True
             SCHEDULERS.add(self)
             if self.totals is not None:
                 self.totals.append(self.counts)
