@@ -76,6 +76,9 @@ def _run(bench, mode, make_queue):
         queue.finish()
         bench.time(f"{name}: {mode}", work, queue.finish, count)
         bench.check(name, mode, result())
+        if mode == "clsched":
+            counts = queue.statistics()
+            bench.record(f"{name}: passed through", [100 * counts.passed_through / counts.commands], "%")
 
 
 def plain(bench):

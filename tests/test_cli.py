@@ -190,7 +190,7 @@ def test_doctor_gives_the_cause_and_the_fix_of_a_failed_build():
     done = cli("doctor", env={"PYOPENCL_BUILD_OPTIONS": "-Dspin=@"}, check=False)
     assert (
         done.returncode == 1
-        and "expected expression" in done.stdout
+        and "expected identifier" in done.stdout
         and "fix: The driver cannot compile" in done.stdout
     )
 

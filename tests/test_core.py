@@ -160,6 +160,15 @@ def test_pace_grows_cautious_after_a_wrong_guess_and_forgives_after_a_good_one()
     assert polls_needed() == first
 
 
+def test_a_stall_that_is_gone_by_the_next_poll_costs_no_patience():
+    pace = Pace()
+    patience = pace.patience
+    pace.backlog_formed(10, is_certain=False)
+    assert pace.polled(True, 64) and pace.patience == patience
+    pace.backlog_formed(74, is_certain=False)
+    assert not pace.polled(False, 128) and pace.patience == 2 * patience
+
+
 def test_only_a_long_wait_on_several_slow_commands_is_a_backlog():
     assert Pace().waited(0.0, 0.002, 10)
     assert not Pace().waited(0.0, 0.002, 1)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 SLOW = 18e-6
 LONG_WAIT = 100e-6
+_EXTRA = 10e-6  # what scheduling adds to a launch
 
 _FIRST_PATIENCE = 2
 _MAX_PATIENCE = 512
@@ -23,11 +24,15 @@ class Pace:
         self._calm = 0
         self._stint_start = 0
         self._last_wait = (0, 0.0)
+        self._if_false_alarm: float | None = None  # the patience before the last backlog
 
     def polled(self, keeping_up: bool, commands: int) -> bool:
         """Whether to start passing through."""
+        before, self._if_false_alarm = self._if_false_alarm, None
         self._calm = self._calm + 1 if keeping_up else 0
-        if self._calm < self.patience:
+        if keeping_up and before is not None:  # the driver or the machine only stalled for a moment
+            self.patience = before
+        elif self._calm < self.patience:
             return False
         self._calm, self._stint_start = 0, commands
         return True
@@ -36,13 +41,15 @@ class Pace:
         """Whether a host wait showed slow commands that might have overlapped."""
         (before, since), self._last_wait = self._last_wait, (commands, ended)
         outstanding = commands - before
-        if outstanding < 2 or ended - started < LONG_WAIT or ended - since < SLOW * outstanding:
+        is_long = ended - started >= max(LONG_WAIT, _EXTRA * outstanding)
+        if outstanding < 2 or not is_long or ended - since < SLOW * outstanding:
             return False
-        self._calm = 0
+        self._calm, self._if_false_alarm = 0, None
         return True
 
-    def backlog_formed(self, commands: int) -> None:
+    def backlog_formed(self, commands: int, is_certain: bool = True) -> None:
         """Passing through has ended."""
+        self._if_false_alarm = None if is_certain else self.patience
         if commands - self._stint_start >= _WORTHWHILE_STINT:
             self.patience = _FIRST_PATIENCE
         else:

@@ -203,8 +203,8 @@ def _schedule(
     """Apart from its caller, because a closure would slow down every path through that."""
     global_size, local_size, offset = sizes
     if scheduler.watchers:
-        objects = (*binding.objects[1::2], *binding.to_hold)
-        command = binding.command(kernel, True)
+        objects = (*binding.objects[1::2], *binding.to_hold) if scheduler.needs_uses else ()
+        command = binding.command(kernel, scheduler.needs_uses)
         command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
     else:
         command = binding.command(kernel, False)

@@ -181,6 +181,16 @@ class Use(NamedTuple):
     origin: str  # "mark", "declare", "source", "flag", "unknown", or "command" outside kernels
 
 
+def plain_uses(function: Function, declared: dict[int, Access], reads: list[Memory], writes: list[Memory]) -> list[Use]:
+    """The uses of a launch that took the short way, while `declared` held."""
+    uses, unread, unwritten = [], iter(reads), iter(writes)
+    for index in function.memory:
+        access = declared.get(index) or function.arguments[index].access or Access.READ_WRITE
+        memory = next(unread if access is Access.READ else unwritten)
+        uses.append(Use(function.labels[index], memory, memory, access, "declare" if index in declared else "source"))
+    return uses
+
+
 def _use(function: Function, index: int, value: Memory | Claim) -> Use:
     label, argument = function.labels[index], function.arguments[index]
     if isinstance(value, Claim):

@@ -7,7 +7,7 @@ from collections import deque
 
 import pyopencl as cl
 
-from clsched._core.pace import SLOW
+from clsched._core.pace import LONG_WAIT, SLOW
 from clsched._driver import calls
 
 SAMPLE_MASK = 7
@@ -32,7 +32,7 @@ class Backlog:
         if len(samples) < _MAX_SAMPLES:
             samples.append((newest, self._unsampled))
             self._unsampled = 0
-        return now - self._since > SLOW * samples[0][1]
+        return now - self._since > LONG_WAIT + SLOW * samples[0][1]
 
     def clear(self) -> None:
         self._samples.clear()

@@ -38,6 +38,7 @@ class Dispatcher:
         self.counts = Counts()
         self.holds = Holds(ring.device.global_mem_size)
         self.watchers: list[Watcher] = []
+        self.needs_uses = False  # whether any of them does
         self.flushes_eagerly = not devices.starts_without_flush(ring.device)
         self.frees_svm = False  # pyopencl's destructors enqueue frees on `home`
         self.has_svm = False
@@ -165,7 +166,7 @@ class Dispatcher:
         try:
             self.issue(join, markers)
         except BaseException:
-            self._loose = loose
+            self._is_torn, self._loose = True, loose or self.ring.home  # the join may be half recorded
             raise
         self._is_torn = False
 

@@ -103,7 +103,10 @@ def _describe_object(value: Any) -> Memory:
         if on_new_storage and _get_info(value, _INFO.REFERENCE_COUNT) == 1:
             for tell in on_new_storage:
                 tell(handle)
-    return Memory(region, handle, size, flags, kind)
+    memory = Memory(region, handle, size, flags, kind)
+    if parent is not None:
+        memory.holds = 0  # or it might be released after its parent, against the program's order
+    return memory
 
 
 def _buffer_under(image: cl.Image) -> Any:

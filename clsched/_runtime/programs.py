@@ -140,7 +140,7 @@ class Function:
         declared = {self._find(argument): _as_access(access) for argument, access in accesses.items()}
         for index, access in declared.items():
             self.check_claim(index, access)
-        self.declared |= declared
+        self.declared = self.declared | declared  # a profile may hold the old one
         self._index()
 
     def _find(self, argument: Any) -> int:

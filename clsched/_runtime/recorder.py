@@ -13,7 +13,7 @@ from clsched._core.records import MAX_COMMANDS, CommandRecord, QueueRecord, Trac
 from clsched._driver import calls, devices
 from clsched._errors import user_frame
 from clsched._runtime import memory
-from clsched._runtime.arguments import Use
+from clsched._runtime.arguments import Use, plain_uses
 from clsched._runtime.command import Command
 from clsched._runtime.details import Launch
 from clsched._runtime.dispatcher import LOCK
@@ -27,6 +27,8 @@ _NOTICEABLE = 20e-6  # seconds; a dropped event that waited less had nothing to 
 
 class Recorder(Watcher):
     """It does as little as it can while the program runs, and the rest in `trace`."""
+
+    needs_uses = False
 
     def __init__(self) -> None:
         self._began = time.perf_counter()
@@ -70,13 +72,16 @@ class Recorder(Watcher):
             after = [known[event.int_ptr] for event in ours]
         self._by_event[command.event.int_ptr] = self._untimed[command] = number
         detail = command.detail
+        uses: Any = command.uses
         if type(detail) is Launch:
+            if not uses and (command.reads or command.writes):
+                uses = (detail.function, detail.function.declared, command.reads, command.writes)
             extra = (True, detail.work_items(), False)
         else:
             extra = (False, detail.size, detail.is_pageable) if detail else (False, 0, False)
         frame = user_frame()[0]
         self._rows.append(
-            (self._queues[command.scheduler], command.name, command.id, time.perf_counter(), command.uses,
+            (self._queues[command.scheduler], command.name, command.id, time.perf_counter(), uses,
              command.fence, after, frame.f_code.co_filename, frame.f_lineno, extra)
         )  # fmt: skip
 
@@ -155,6 +160,8 @@ class Recorder(Watcher):
             if number in self._times and clocks[queue] in offsets and self._times[number][2]:
                 start, end = (offsets[clocks[queue]] + at * 1e-9 for at in self._times[number][1:])
             is_kernel, size, is_pageable = extra
+            if is_kernel and uses and type(uses) is tuple:
+                uses = plain_uses(*uses)
             where = f"{file}:{line}"
             records.append(
                 CommandRecord(

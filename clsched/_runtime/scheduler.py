@@ -28,7 +28,7 @@ from clsched._runtime.waiter import MAX_IN_FLIGHT, Waiter
 from clsched._runtime.watcher import WATCH_ALL, WATCHED, Watcher
 
 _POLL_EVERY = 64
-_RETIRE_AT = 384
+_RETIRE_AT = 128
 
 SCHEDULERS: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
@@ -159,7 +159,7 @@ class Scheduler(Waiter):
             raise Error(self.refusal)
         counts = self.counts
         if self.pace.waited(started, time.perf_counter(), counts.scheduled + counts.passed_through):
-            self.backlog_formed()
+            self.backlog_formed(is_certain=True)
         for watcher in self.watchers:
             watcher.host_waited(self, upto, started, False)
         if self._failure is not None:
@@ -173,13 +173,13 @@ class Scheduler(Waiter):
         if self.flight.commands:
             self.poll()
         if self._may_schedule() and self._backlog.is_slow(event):
-            self.backlog_formed()
+            self.backlog_formed(is_certain=False)
 
-    def backlog_formed(self) -> None:
+    def backlog_formed(self, is_certain: bool) -> None:
         if self.direct:
             with LOCK:
                 if self.direct and self._may_schedule():
-                    self.pace.backlog_formed(self.counts.scheduled + self.counts.passed_through)
+                    self.pace.backlog_formed(self.counts.scheduled + self.counts.passed_through, is_certain)
                     self._resume()
 
     def _may_schedule(self) -> bool:
@@ -229,6 +229,7 @@ class Scheduler(Waiter):
         """While anyone watches, every command is scheduled, on lanes that time it."""
         with LOCK, self.on_home():
             self.watchers = [*self.watchers, watcher]
+            self.needs_uses |= watcher.needs_uses
             WATCHED.add(self)
             watcher.attached(self)
             self.ring.use_timers(True)
@@ -236,6 +237,7 @@ class Scheduler(Waiter):
     def unwatch(self, watcher: Watcher) -> None:
         with LOCK, self.on_home():
             self.watchers = [other for other in self.watchers if other is not watcher]
+            self.needs_uses = any(other.needs_uses for other in self.watchers)
             if not self.watchers:
                 WATCHED.discard(self)
             self.ring.use_timers(bool(self.watchers))
