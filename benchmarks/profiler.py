@@ -19,7 +19,7 @@ def scheduled(bench):
     with clsched.profile():
         host.time_launches(bench, "profiler: on", work, queue)
 
-    for commands in (10_000, 100_000):
+    for commands in (1000, 10_000, 100_000):  # the first pays for the imports
         with clsched.profile() as profile:
             host.launches(bench, queue, typed=True, count=bench.scaled(commands))()
         started = time.perf_counter()

@@ -55,10 +55,11 @@ kernel void sample(read_only image1d_buffer_t row, read_only image2d_t image, gl
 
 
 class Machine:
-    def __init__(self, device):
+    def __init__(self, device, disjoint=False):
         self.context = cl.Context([device])
         self.has_images = bool(device.image_support)
         self.has_svm = device._get_cl_version() >= (2, 0) and bool(device.svm_capabilities)
+        self.sub_buffer_offsets = (0, BYTES, 2 * BYTES if disjoint else BYTES // 2)
         self.slow = 40_000 if device.type & cl.device_type.GPU else 300_000
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
@@ -84,7 +85,7 @@ class Run:
         self.places = [(f"buffer {n}", self.buffer(), 0) for n in range(3)]
         self.places.append(("buffer 0", cl.Buffer.from_int_ptr(self.places[0][1].int_ptr), 0))
         self.places += [("parent", self.parent, n * N) for n in range(2)]
-        self.places += [("parent", self.parent.get_sub_region(at, BYTES), 0) for at in (0, BYTES, 512)]
+        self.places += [("parent", self.parent.get_sub_region(at, BYTES), 0) for at in machine.sub_buffer_offsets]
         self.hosts = [self.values() for _ in range(2)]
         self.host_use = [-1] * len(self.hosts)  # the last event that touches each
         self.events = []
@@ -276,7 +277,10 @@ class Run:
         for _ in range(2):
             svm, place = self.random.choice([whole, half]), self.random.choice(self.places)
             places = [place, place, svm] if self.random.random() < 0.5 else [svm, svm, place]
-            self.note(self.mix(self.queue, (1,), None, *self.arguments(places)))
+            kernel = cl.Kernel(
+                self.machine.program, "mix3"
+            )  # NVIDIA refuses a kernel that has taken SVM and buffers in turn
+            self.note(kernel(self.queue, (1,), None, *self.arguments(places)))
         if self.random.random() < 0.3:
             with whole[1].map_rw(self.queue) as mapped:
                 self.seen.append(mapped.copy())
@@ -360,6 +364,7 @@ class Run:
         self.seen += [array.get() for array in self.arrays] + self.hosts
         self.queue.finish()
         self.other.finish()
+        del self.places  # sub-buffers before their parent
         return [array.tobytes() for array in self.seen]
 
 
@@ -371,10 +376,11 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz")
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--disjoint", action="store_true", help="make no sub-buffers that overlap each other")
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
     device = best_device()
-    machine = Machine(device)
+    machine = Machine(device, options.disjoint)
     for seed in range(options.first_seed, options.first_seed + options.programs):
         if differs(machine, seed):
             print(f"seed {seed} gives another result on {device.name}")

@@ -12,6 +12,7 @@ import pyopencl as cl
 import pytest
 
 import clsched
+from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.flight import LIVE
 from tests.helpers import Lab, N, python, script
 
@@ -97,6 +98,8 @@ def interrupt_at(count, action):
         return True
     finally:
         sys.settrace(None)
+        while LOCK._is_owned():  # a trace function can raise where no signal can: just before a `with` exits
+            LOCK.release()
     return False
 
 

@@ -131,7 +131,10 @@ def test_a_use_host_ptr_buffer_is_the_storage_of_its_array(lab):
         return lambda: cl.enqueue_copy(lab.queue, other, part, is_blocking=False)
 
     assert orders(lambda: lab.put(a, 1), upload(host[:N]))
+    lab.queue._clsched.mirrors_host_memory = False
     assert not orders(lambda: lab.put(a, 1), upload(host[N:]))
+    lab.queue._clsched.mirrors_host_memory = True  # as on a device with memory of its own
+    assert orders(lambda: lab.put(a, 1), upload(host[N:]))
 
 
 def test_rectangular_copies_and_migrations_follow_their_buffers_only(lab):

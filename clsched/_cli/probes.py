@@ -127,7 +127,7 @@ class _Probes:
         enough = min(lanes for lanes, speedup in speedups.items() if speedup >= 0.9 * max(speedups.values()))
         yield {"speedup_by_lanes": speedups, "recommended_lanes": enough}
         self.rounds //= 10
-        hopping, staying = (self.run(self.queues[:lanes], chain=True) for lanes in (2, 1))
+        hopping, staying = (self.run(self.queues[:lanes], chain=True) for lanes in (8, 1))
         yield {"cross_lane_wait_us": max(hopping - staying, 0.0) / _KERNELS * 1e6}
         yield {"bandwidth_gb_per_s": dict(self._bandwidths())}
 

@@ -19,7 +19,7 @@ from clsched._runtime.command import Command
 from clsched._runtime.details import Transfer
 from clsched._runtime.dispatcher import LOCK, export
 from clsched._runtime.flight import LIVE
-from clsched._runtime.memory import Memory, describe, host_region, is_memory
+from clsched._runtime.memory import HOST, Memory, describe, host_region, is_memory
 from clsched._runtime.scheduler import Scheduler
 
 _LINEAR_COPIES = ("_enqueue_read_buffer", "_enqueue_write_buffer")
@@ -113,6 +113,7 @@ class _Wrapper:
             for memory in memories:
                 (command.reads if role in "rR" else command.writes).append(memory)
                 command.uses_svm |= memory.kind == "svm"
+                command.uses_host_pointer |= memory.key == HOST and memory.kind in ("buffer", "image")
                 if detailed:
                     access = Access.READ if role in "rR" else Access.WRITE
                     label = "the host array" if role in "RW" else "the source" if role == "r" else "the target"

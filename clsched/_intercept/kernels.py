@@ -208,6 +208,7 @@ def _schedule(
         command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
     else:
         command = binding.command(kernel, False)
+    command.kept = kernel  # `program.name(...)` drops it at once, and a driver's release may wait for the launch
     command.call = lambda lane, events: nd_range(
         lane, kernel, global_size, local_size, offset, events, g_times_l, allow_empty
     )

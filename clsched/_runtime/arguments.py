@@ -154,6 +154,7 @@ class Binding:
                     command.fence = "it takes a pipe"
                 elif use.memory.key == HOST:
                     command.uses_svm |= use.memory.kind == "svm"
+                    command.uses_host_pointer |= use.memory.kind != "svm"
                     if function.failure and use.memory.kind == "svm":
                         command.fence = "it may follow pointers stored in SVM"
             elif value is UNSEEN:

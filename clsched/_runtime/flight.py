@@ -85,7 +85,7 @@ class Flight:
         gates = itertools.takewhile(lambda gate: gate[0] <= upto, self.gates)
         return [event for _, events in gates for event in events]
 
-    def user_events(self, upto: int) -> list[cl.Event]:
+    def user_events(self, upto: int) -> list[cl.UserEvent]:
         return [event for event in self._gates_upto(upto) if isinstance(event, cl.UserEvent)]
 
     def has_failed_gate(self, upto: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from clsched._driver import calls
 from clsched._errors import Error
 from clsched._runtime import programs
 from clsched._runtime.dispatcher import LOCK, Dispatcher
@@ -35,12 +36,16 @@ def _on_collection(phase: str, info: dict[str, int]) -> None:
 
 
 def _at_exit() -> None:
-    """Drivers crash when they are unloaded under running kernels. What a user event blocks can never run."""
+    """Drivers crash when they are unloaded under running kernels. What a user event blocks is cancelled."""
     gc.callbacks.remove(_on_collection)
     if Scheduler.refusal:
         return
     for scheduler in list(SCHEDULERS):
         with contextlib.suppress(cl.Error, Error):
+            scheduler.drain()
+            for event in scheduler.flight.user_events(scheduler.planner.newest):
+                if calls.status(event) > 0:  # or NVIDIA's driver would wait for it as buffers are released
+                    event.set_status(-1)
             scheduler.drain()
     LIVE.clear()
 

@@ -73,7 +73,7 @@ class Recording(Watcher):
     def allocated(self, block: Any) -> None:
         if threading.get_ident() == self._thread:
             self._made[-1].add(_root(describe(block)))
-            self.objects[describe(block).handle] = block if isinstance(block, _UNRETAINABLE) else _retain(block.int_ptr)
+            self.objects[describe(block).handle] = _keep(block)
 
     def released(self, value: Any) -> None:
         memory = known(value)
@@ -128,7 +128,7 @@ class Recording(Watcher):
             operands, objects = dict(detail.arguments), list(detail.arguments.values())
         for value in filter(is_memory, objects):
             handle = describe(value).handle
-            self.objects.setdefault(handle, value if isinstance(value, _UNRETAINABLE) else _retain(handle, value))
+            self.objects.setdefault(handle, _keep(value))
         for operand, value in operands.items():
             recorded.operands[operand] = self._freeze(recorded, operand, value)
         return recorded
@@ -153,7 +153,7 @@ class Recording(Watcher):
     def _find(self, memory: Memory, where: str) -> Any:
         """The object of an argument that was bound before the capture."""
         if memory.kind not in ("pooled", "svm"):
-            return _retain(memory.handle)
+            return cl.MemoryObject.from_int_ptr(memory.handle)
         for candidate in gc.get_objects():
             if issubclass(type(candidate), _UNRETAINABLE) and known(candidate) is memory:
                 return candidate
@@ -210,11 +210,10 @@ def _refuse(reason: str) -> NoReturn:
     raise Error(f"the step cannot be replayed: {reason} Both calls ran, and the queue is still usable.")
 
 
-def _retain(handle: int, original: Any = None) -> Any:
-    """A reference of our own, which a `release` of the user's wrapper leaves intact."""
-    own: Any = cl.MemoryObject.from_int_ptr(handle)
-    own._clsched_original = original  # it may own the host memory
-    return own
+def _keep(value: Any) -> Any:
+    """A reference of our own, which a `release` of the user's wrapper leaves intact, unless that owns the memory."""
+    owns_memory = isinstance(value, _UNRETAINABLE) or describe(value).key == HOST
+    return value if owns_memory else cl.MemoryObject.from_int_ptr(value.int_ptr)
 
 
 def _is_same_call(a: Launch | Transfer, b: Launch | Transfer) -> bool:
