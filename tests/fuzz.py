@@ -277,9 +277,8 @@ class Run:
         for _ in range(2):
             svm, place = self.random.choice([whole, half]), self.random.choice(self.places)
             places = [place, place, svm] if self.random.random() < 0.5 else [svm, svm, place]
-            kernel = cl.Kernel(
-                self.machine.program, "mix3"
-            )  # NVIDIA refuses a kernel that has taken SVM and buffers in turn
+            # NVIDIA refuses a kernel that has taken SVM and buffers in turn.
+            kernel = cl.Kernel(self.machine.program, "mix3")
             self.note(kernel(self.queue, (1,), None, *self.arguments(places)))
         if self.random.random() < 0.3:
             with whole[1].map_rw(self.queue) as mapped:
