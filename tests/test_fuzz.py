@@ -18,7 +18,11 @@ MUTANTS = {
     "all follows a fence": ("_core/planner.py", "waits.append(fence)", "pass"),
     "a fence follows all": ("_core/planner.py", "if lane and tail > floor", "if False and tail > floor"),
     "sub-buffers": ("_runtime/memory.py", "Region(region.key, start, start + size)", "Region(handle)"),
-    "images on buffers": ("_runtime/memory.py", "if parent is not None:", "if parent is not None and kind != 'image':"),
+    "images on buffers": (
+        "_runtime/memory.py",
+        "if parent is not None:\n        region",
+        "if parent is not None and kind != 'image':\n        region",
+    ),
     "storage, not wrappers": ("_runtime/memory.py", "region = Region(handle)\n", "region = Region(id(value))\n"),
     "host arrays": ("_runtime/memory.py", "start + host.nbytes", "start"),
     "SVM": ("_runtime/memory.py", "Memory(region, pointer.svm_ptr", "Memory(Region(id(pointer)), pointer.svm_ptr"),

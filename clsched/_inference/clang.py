@@ -17,7 +17,7 @@ from typing import Any
 from clsched._inference.report import CannotTell
 
 # CXCursorKind
-UNION, FUNCTION, VARIABLE, PARAMETER = 3, 8, 9, 10
+UNION, FUNCTION, VARIABLE = 3, 8, 9
 FIRST_EXPRESSION = IMPLICIT = 100
 NAME, MEMBER, CALL, BLOCK = 101, 102, 103, 105
 LITERALS = range(106, 111)
