@@ -2,14 +2,18 @@
 
     python -m tests.compat [--tests test_array.py ...] [--source FOLDER]
 
-It checks compatibility, not ordering. The release that is installed is downloaded into the user's cache.
+It checks compatibility, not ordering. The release that is installed is downloaded into the user's cache. Each test
+function has a process of its own, so a driver that crashes or hangs in one costs no other its result.
 """
 
 import argparse
+import os
+import re
 import subprocess
 import sys
 import tarfile
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -18,7 +22,7 @@ import pyopencl as cl
 from clsched._driver import pocl
 from clsched._files import cache_dir
 
-WAYS = {"plain": [sys.executable], "clsched": [sys.executable, "-m", "clsched", "run"]}
+WAYS = [[sys.executable], [sys.executable, "-m", "clsched", "run"]]
 
 
 def download():
@@ -54,46 +58,55 @@ def run(command, folder, timeout):
     return "passed" if done.returncode == 0 else f"exit code {done.returncode}"
 
 
-def outcomes_of_tests(python, file, select):
+def outcomes(python, file, function, timeout):
+    """Of an example, or of each case of a test function."""
+    if function is None:
+        return {file.name: run([*python, file.name], file.parent, min(timeout, 120))}
+    test = f"{file.name}::{function}"
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
-        options = ["-q", "-p", "no:cacheprovider", f"--junitxml={report}", "-k", select]
-        ending = run([*python, "-m", "pytest", *options, file.name], file.parent, 3600)
+        options = ["-q", "-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider", f"--junitxml={report}"]
+        ending = run([*python, "-m", "pytest", *options, test], file.parent, timeout)
         if not report.exists():
-            return {file.name: ending}
-        outcomes = {}
-        for case in ElementTree.parse(report).iter("testcase"):
+            return {test: ending}
+        found = {}
+        for number, case in enumerate(ElementTree.parse(report).iter("testcase")):  # their ids hold addresses
             problem = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
-            name = f"{file.name}::{case.get('name').split('<')[0]}#{len(outcomes)}"  # ids hold addresses
-            outcomes[name] = "passed" if problem is None else f"{problem.tag}: {problem.get('message', '')[:200]}"
-        return outcomes
+            outcome = "passed" if problem is None else f"{problem.tag}: {problem.get('message', '')[:200]}"
+            found[f"{test}#{number}"] = outcome
+        if ending not in ("passed", "exit code 1"):  # a crash or a hang at exit
+            return {name: f"{outcome}, then {ending}" for name, outcome in found.items()}
+        return found
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.compat")
     parser.add_argument("--source", type=Path, help="an unpacked pyopencl release, instead of a download")
     parser.add_argument("--tests", nargs="*", metavar="FILE", help="only these test files, and no examples")
-    parser.add_argument("-k", default="", help="only the tests that match, as in pytest")
+    parser.add_argument("-k", default="", metavar="REGEX", help="only the test functions that match")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
+    parser.add_argument("--timeout", type=float, default=1800, help="seconds for each process")
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
     source = (options.source or download()).absolute()
-    files = (
-        [source / "test" / name for name in options.tests] if options.tests else sorted(source.glob("test/test_*.py"))
-    )
-    files += [] if options.tests else sorted(source.glob("examples/*.py"))
+    files = [source / "test" / name for name in options.tests or ()] or sorted(source.glob("test/test_*.py"))
+    jobs = [
+        (file, function)
+        for file in files
+        for function in re.findall(r"^def (test_\w+)", file.read_text(), re.MULTILINE)
+        if re.search(options.k, function)
+    ]
+    jobs += [] if options.tests else [(file, None) for file in sorted(source.glob("examples/*.py"))]
+
     regressions = passed = 0
-    for file in files:
-        if file.parent.name == "test":
-            plain, ours = (outcomes_of_tests(python, file, options.k) for python in WAYS.values())
-        else:
-            plain, ours = ({file.name: run([*python, file.name], file.parent, 120)} for python in WAYS.values())
-        good = [name for name in plain if plain[name] == "passed"]
-        passed += len(good)
-        print(f"{file.name}: {len(good)} of {len(plain)} pass plain", flush=True)
-        for name in plain | ours:
-            if (plain.get(name) == "passed") != (ours.get(name) == "passed"):
-                print(f"  {name}\n    plain:   {plain.get(name)}\n    clsched: {ours.get(name)}", flush=True)
-                regressions += name in good
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for plain, ours in pool.map(lambda job: [outcomes(way, *job, options.timeout) for way in WAYS], jobs):
+            for name in plain | ours:
+                before, after = plain.get(name), ours.get(name)
+                passed += before == "passed"
+                regressions += before == "passed" != after
+                if before != after or not before.startswith(("passed", "skipped")):
+                    print(f"{name}\n  plain:   {before}\n  clsched: {after}", flush=True)
     print(f"{passed} pass plain; {regressions} of those fail under clsched")
     return int(regressions > 0 or not passed)
 
