@@ -25,13 +25,16 @@ ITEMS = 4096
 class Bench:
     def __init__(self, device, quick):
         self.device, self.quick = device, quick
-        self.context = cl.Context([device])
         self.figures = {}  # name: {median, low, high, unit}
         self.digests = {}
         self.mismatches = []
-        self.program = cl.Program(self.context, SPIN).build()
         self.items = ITEMS if device.type & cl.device_type.GPU else 16
         self._rounds = {}
+        self.renew_context()
+
+    def renew_context(self):
+        self.context = cl.Context([self.device])
+        self.program = cl.Program(self.context, SPIN).build()
 
     def scaled(self, count):
         return max(2, count // 20) if self.quick else count

@@ -86,6 +86,7 @@ def plain(bench):
 
 
 def scheduled(bench):
+    bench.renew_context()  # or pyopencl would reuse array kernels from before the patch, as no real program does
     _run(bench, "clsched", clsched.CommandQueue)
     queue = clsched.CommandQueue(bench.context)
     phases = {

@@ -46,7 +46,7 @@ def find_edges(commands: Iterable[tuple[Sequence[Use], bool]]) -> Iterator[Edge]
 
 def _hazard_edges(hazards: Hazards, child: int, uses: Sequence[Use]) -> Iterator[Edge]:
     for index, use in enumerate(uses):
-        for segment in hazards.segments[use.region]:
+        for segment in hazards.segments[use.region.name]:
             if segment.writer and use.reads:
                 yield Edge(segment.writer - 1, child, "RAW", index)
             if use.writes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 
-from clsched._core.access import END, Region
+from clsched._core.access import END, Name, Region
 
 MAX_SEGMENTS = 4096
 """Per storage. Beyond it a range grows to the segments that it touches, which only adds order."""
@@ -35,7 +35,7 @@ class _Storage:
     def __init__(self, starts: list[int], segments: list[Segment]) -> None:
         self.starts = starts
         self.segments = segments
-        self.cached: list[Region] = []
+        self.cached: list[Name] = []
 
     def split(self, at: int) -> bool:
         index = bisect_right(self.starts, at)
@@ -47,28 +47,29 @@ class _Storage:
         return True
 
 
-class SegmentMap(dict[Region, list[Segment]]):
-    """The segments under each region. A hit is one dict lookup; a miss splits the storage."""
+class SegmentMap(dict[Name, list[Segment]]):
+    """The segments under each region, by its name. A hit is one dict lookup; a miss splits the storage."""
 
     def __init__(self) -> None:
         super().__init__()
         self.storages: dict[int, _Storage] = {}
         self.misses = 0
 
-    def __missing__(self, region: Region) -> list[Segment]:
+    def __missing__(self, name: Name) -> list[Segment]:
         self.misses += 1
-        if region.start >= region.end:
+        key, start, end = name if isinstance(name, tuple) else (name, 0, END)
+        if start >= end:
             return []
-        storage = self.storages.get(region.key)
+        storage = self.storages.get(key)
         if storage is None:
-            storage = self.storages[region.key] = _Storage([0], [Segment(0, {})])
-        if storage.split(region.start) | storage.split(region.end):
+            storage = self.storages[key] = _Storage([0], [Segment(0, {})])
+        if storage.split(start) | storage.split(end):
             for stale in storage.cached:
                 self.pop(stale, None)
             storage.cached.clear()
-        first = bisect_right(storage.starts, region.start) - 1
-        storage.cached.append(region)
-        found = self[region] = storage.segments[first : bisect_left(storage.starts, region.end)]
+        first = bisect_right(storage.starts, start) - 1
+        storage.cached.append(name)
+        found = self[name] = storage.segments[first : bisect_left(storage.starts, end)]
         return found
 
     def without(self, retired: int) -> SegmentMap:
@@ -100,11 +101,11 @@ class Hazards:
         found: list[int] = []
         segments = self.segments
         for region in reads:
-            for segment in segments[region]:
+            for segment in segments[region.name]:
                 if segment.writer:
                     found.append(segment.writer)  # RAW
         for region in writes:
-            for segment in segments[region]:
+            for segment in segments[region.name]:
                 if segment.readers:
                     found += segment.readers.values()  # WAR; each reader follows the writer
                 elif segment.writer:
@@ -114,10 +115,10 @@ class Hazards:
     def record(self, command: int, lane: int, reads: Iterable[Region], writes: Iterable[Region]) -> None:
         segments = self.segments
         for region in reads:
-            for segment in segments[region]:
+            for segment in segments[region.name]:
                 segment.readers[lane] = command
         for region in writes:
-            for segment in segments[region]:
+            for segment in segments[region.name]:
                 segment.writer = command
                 if segment.readers:
                     segment.readers = {}

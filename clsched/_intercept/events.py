@@ -20,7 +20,6 @@ from clsched._runtime.watcher import WATCHED
 
 _RUNNING = cl.command_execution_status.RUNNING
 _QUEUE = cl.event_info.COMMAND_QUEUE
-_MAX_ARRAY_EVENTS = 12  # pyopencl waits beyond this many
 
 _callback_queues: weakref.WeakKeyDictionary[Scheduler, tuple[int, cl.CommandQueue]] = weakref.WeakKeyDictionary()
 
@@ -126,38 +125,9 @@ def guard(event: Any) -> None:
         event._clsched_guard = _Guard(command)
 
 
-def _trimming(add_event: Callable[[Any, cl.Event], None]) -> Callable[[Any, cl.Event], None]:
-    """`Array.add_event` waits for old writes every few new ones, which would drain the ring."""
-
-    def wrapper(self: Any, evt: cl.Event) -> None:
-        if len(self.events) >= _MAX_ARRAY_EVENTS and (newest := LIVE.get(getattr(evt, "int_ptr", 0))) is not None:
-            self.events[:] = [event for event in self.events if not _is_covered(event, newest)]
-        add_event(self, evt)
-
-    wrapper.__doc__ = add_event.__doc__
-    return wrapper
-
-
-def _is_covered(event: Any, newest: Command) -> bool:
-    """Whether an array loses nothing by forgetting the event: hazards order it, and waits include it."""
-    command = LIVE.get(event.int_ptr)
-    if command is None:
-        is_plain = type(event) is cl.Event
-        return calls.status(event) == 0 or (is_plain and Ring.of(event) is newest.scheduler.ring)
-    if command.scheduler is not newest.scheduler or command.id > newest.id:
-        return False
-    if isinstance(event, cl.NannyEvent):
-        command.kept = event  # dropping it now would wait
-    return True
-
-
 def patch() -> list[tuple[Any, Any]]:
-    import pyopencl.array
-
     event: Any = cl.Event
     event.wait, event.get_info, event.set_callback = wait, get_info, set_callback
     event.command_execution_status = property(lambda self: get_info(self, calls.STATUS))
     event.command_queue = property(lambda self: get_info(self, _QUEUE))
-    array: Any = pyopencl.array.Array
-    array.add_event = _trimming(array.add_event)
     return [(calls.wait_for_events, wait_for_events)]

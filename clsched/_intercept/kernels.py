@@ -49,7 +49,8 @@ def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Even
                     return bare(self, queue, *args, **kwargs)
                 with LOCK:
                     if scheduler.direct:
-                        event = bare(self, scheduler.entry, *args, **kwargs)
+                        entry = scheduler.entry
+                        event = bare(self, entry, *args, **kwargs) if kwargs else bare(self, entry, *args)
                         counts = scheduler.counts
                         counts.passed_through = count = counts.passed_through + 1
                         if not count & SAMPLE_MASK:
@@ -208,7 +209,6 @@ def _schedule(
         command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
     else:
         command = binding.command(kernel, False)
-    command.kept = kernel  # `program.name(...)` drops it at once, and a driver's release may wait for the launch
     command.call = lambda lane, events: nd_range(
         lane, kernel, global_size, local_size, offset, events, g_times_l, allow_empty
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 
 from clsched._driver import calls
-from clsched._intercept import allocators, commands, events, kernels, maps
+from clsched._intercept import allocators, arrays, commands, events, kernels, maps
 from clsched._intercept.rebind import rebind
 from clsched._runtime import process
 
@@ -24,6 +24,7 @@ def patch() -> None:
         commands.expectations()
         calls.verify()  # before the first change, so that a refusal leaves pyopencl as it was
         calls.Queue._clsched = None
+        arrays.patch()
         maps.patch()
         rebind([*kernels.patch(), *commands.patch(), *events.patch(), *allocators.patch()])
         process.attach()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Iterator
@@ -64,6 +65,15 @@ class CommandQueue(cl.CommandQueue):
         """Like releasing a driver queue, this flushes and does not wait."""
         if (scheduler := vars(self).get("_clsched")) is not None and not scheduler.refusal:
             scheduler.abandon()
+
+    # pyopencl.array asks for these two several times in each operation.
+    @functools.cached_property
+    def context(self) -> cl.Context:  # type: ignore[override]
+        return self._clsched.ring.context
+
+    @functools.cached_property
+    def device(self) -> cl.Device:  # type: ignore[override]
+        return self._clsched.ring.device
 
     @property
     def lanes(self) -> int:
@@ -137,8 +147,7 @@ class CommandQueue(cl.CommandQueue):
         return ring.home.get_info(param)
 
     def __eq__(self, other: object) -> bool:
-        home = self._home
-        return other is home or other is self or (type(other) is calls.Queue and other == home)
+        return other is self or (type(other) is calls.Queue and other == self._home)
 
     def __hash__(self) -> int:
         return hash(self._home)
@@ -147,13 +156,9 @@ class CommandQueue(cl.CommandQueue):
         return f"<clsched.CommandQueue of {self.lanes} lanes on {self.device.name.strip()!r}>"
 
 
-_getter: Any
 for _name in filter(str.isupper, vars(_INFO)):
-    if _name in ("CONTEXT", "DEVICE"):  # pyopencl.array asks for these several times in each operation
-        _getter = operator.attrgetter(f"_clsched.ring.{_name.lower()}")
-    else:
-        _getter = operator.methodcaller("get_info", getattr(_INFO, _name))
-    setattr(CommandQueue, _name.lower(), property(_getter))
+    if _name.lower() not in vars(CommandQueue):
+        setattr(CommandQueue, _name.lower(), property(operator.methodcaller("get_info", getattr(_INFO, _name))))
 
 
 def _make(context: cl.Context, device: Any = None, properties: Any = None, **options: Any) -> cl.CommandQueue:

@@ -13,11 +13,10 @@ from clsched._core.access import Access, Region
 from clsched._driver import calls
 from clsched._runtime.command import Command
 from clsched._runtime.marks import Claim, Mark, Parameter
-from clsched._runtime.memory import HOST, Memory, describe, is_memory
+from clsched._runtime.memory import DESCRIBERS, HOST, Memory, describe, is_memory
 from clsched._runtime.programs import Function, function_of
 
 UNSEEN = object()
-_scalar = np.generic
 
 
 class Bytes(NamedTuple):
@@ -97,11 +96,9 @@ class Binding:
         claim = None
         if type(value) is Mark:
             claim, value = value.claim, value.value
-        memory = getattr(value, "_clsched", None)
-        if memory is None:
-            if not is_memory(value):
-                return value
-            memory = describe(value)
+        if not is_memory(value):
+            return value
+        memory = describe(value)
         if memory.holds:
             memory.holds -= 1
             self.to_hold = (*self.to_hold[-self.untyped :], value)
@@ -116,14 +113,22 @@ class Binding:
             return self._full_command(function)
 
         # The usual launch: plain buffers, and no marks.
-        values, objects = self.values, self.objects
-        for at in range(0, len(objects), 2):
-            value = objects[at + 1]
-            if not isinstance(value, _scalar):
-                memory = getattr(value, "_clsched", None)
-                value = self._note(value) if memory is None or memory.holds else memory
-            values[objects[at]] = value
-        self.objects = ()
+        values, to_hold, pairs = self.values, self.to_hold, iter(self.objects)
+        for index in pairs:
+            value = next(pairs)
+            if (describer := DESCRIBERS[type(value)]) is None:
+                if type(value) is Mark:
+                    return self._full_command(function)
+                values[index] = value
+                continue
+            memory = getattr(value, "_clsched", None)
+            if memory is None:
+                memory = value._clsched = describer(value)
+            if memory.holds:
+                memory.holds -= 1
+                to_hold += (value,)
+            values[index] = memory
+        self.objects, self.to_hold = (), to_hold
         reads, writes = [], []
         for index in function.reads:
             memory = values.get(index)
@@ -136,8 +141,8 @@ class Binding:
                 return self._full_command(function)
             writes.append(memory)
         command = Command(function.name, reads, writes)
-        if self.to_hold:
-            command.to_hold, self.to_hold = self.to_hold, ()
+        if to_hold:
+            command.to_hold, self.to_hold = to_hold, ()
         return command
 
     def _full_command(self, function: Function) -> Command:

@@ -1,4 +1,4 @@
-"""Watches one driver queue for slow commands, at the price of one status query in eight launches."""
+"""Watches one driver queue for slow commands, and asks the driver about them as seldom as it can."""
 
 from __future__ import annotations
 
@@ -23,16 +23,24 @@ class Backlog:
     def is_slow(self, newest: cl.Event) -> bool:
         """Call it with every eighth event. Only a lower bound on the commands' time ever says yes."""
         samples, now = self._samples, time.perf_counter()
-        while samples and calls.status(samples[0][0]) <= 0:
-            samples.popleft()
-            self._since = now
         if not samples:
             self._since = now
         self._unsampled += SAMPLE_MASK + 1
         if len(samples) < _MAX_SAMPLES:
             samples.append((newest, self._unsampled))
             self._unsampled = 0
-        return now - self._since > LONG_WAIT + SLOW * samples[0][1]
+        if now - self._since <= LONG_WAIT + SLOW * samples[0][1]:
+            return False
+        if len(samples) > 2 and calls.status(samples[-2][0]) <= 0:  # the usual case: the device keeps up
+            self._samples = deque([samples[-1]])
+        elif calls.status(samples[0][0]) > 0:
+            return True
+        else:
+            samples.popleft()
+            while samples and calls.status(samples[0][0]) <= 0:
+                samples.popleft()
+        self._since = now
+        return False
 
     def clear(self) -> None:
         self._samples.clear()

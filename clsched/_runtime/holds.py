@@ -11,6 +11,8 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from typing import Any
 
+from clsched._runtime.memory import Memory
+
 MAX_BYTES = 1 << 30
 
 
@@ -18,7 +20,7 @@ class Holds:
     def __init__(self, device_memory: int) -> None:
         self._limit = min(MAX_BYTES, device_memory // 16)
         self._bytes = 0
-        self.held: OrderedDict[int, tuple[int, int, Any]] = OrderedDict()  # id: (last command, size, object)
+        self.held: OrderedDict[Memory, tuple[int, Any]] = OrderedDict()  # (last command, object), oldest first
 
     @property
     def is_filling(self) -> bool:
@@ -29,20 +31,23 @@ class Holds:
         if not held:
             self._bytes = 0
         for value in objects:
-            size = value._clsched.size
-            if held.pop(id(value), None) is None:
-                self._bytes += size
-            held[id(value)] = (command, size, value)
+            if (memory := value._clsched) is not None:  # else it was released meanwhile
+                if held.pop(memory, None) is None:
+                    self._bytes += memory.size
+                held[memory] = (command, value)
         if self._bytes > self._limit:
             self.release(0)
 
     def release(self, retired: int) -> None:
         """Drop what has retired, and the oldest of the rest while over the limit."""
+        held, ended = self.held, []
         try:
-            while self.held:
-                key = next(iter(self.held))
-                if self.held[key][0] > retired and self._bytes <= self._limit:
+            for memory, (command, _) in held.items():
+                if command > retired and self._bytes <= self._limit:
                     break
-                self._bytes -= self.held.pop(key)[1]
-        except (KeyError, StopIteration, RuntimeError):  # cleared under our feet
+                self._bytes -= memory.size
+                ended.append(memory)
+            for memory in ended:
+                del held[memory]
+        except (KeyError, RuntimeError):  # cleared under our feet
             pass

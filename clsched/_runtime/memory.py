@@ -21,10 +21,13 @@ HOST = 0
 ALL_HOST_MEMORY = Region(HOST)
 
 _YOUNG = 4
+_MAX_BLOCKS = 4096
 _INFO = cl.mem_info
-_READ_ONLY = cl.mem_flags.READ_ONLY
-_MEMORY_TYPES = (cl.MemoryObjectHolder, calls.SVMPointer)
+_SIZE, _FLAGS, _PARENT = _INFO.SIZE, _INFO.FLAGS, _INFO.ASSOCIATED_MEMOBJECT
+_READ_ONLY, _USE_HOST_PTR = cl.mem_flags.READ_ONLY, cl.mem_flags.USE_HOST_PTR
 _get_info: Any = cl.MemoryObjectHolder.get_info
+
+_blocks: dict[int, Memory] = {}  # by handle: a pool puts a new wrapper round the same few
 
 on_new_storage: list[Callable[[int], None]] = []
 """Told of each handle that seems newly made. A guess, good enough for reports and never used to order."""
@@ -42,7 +45,7 @@ class Memory(Region):
     __slots__ = ("handle", "size", "flags", "kind", "is_plain", "holds")
 
     def __init__(self, region: Region, handle: int, size: int, flags: int, kind: str) -> None:
-        self.key, self.start, self.end = region.key, region.start, region.end
+        self.key, self.start, self.end, self.name = region.key, region.start, region.end, region.name
         self.handle = handle
         self.size = size
         self.flags = flags
@@ -53,15 +56,14 @@ class Memory(Region):
 
 
 def is_memory(value: object) -> bool:
-    return isinstance(value, _MEMORY_TYPES)
+    return DESCRIBERS[type(value)] is not None
 
 
 def describe(value: Any) -> Memory:
     """For a buffer, an image, a pipe or an SVM pointer."""
     memory = getattr(value, "_clsched", None)
     if memory is None:
-        memory = _describe_svm(value) if isinstance(value, calls.SVMPointer) else _describe_object(value)
-        value._clsched = memory
+        memory = value._clsched = (DESCRIBERS[type(value)] or _describe_object)(value)
     return memory
 
 
@@ -72,20 +74,33 @@ def known(value: Any) -> Memory | None:
 def note_release(value: Any) -> None:
     for listener in list(on_release):
         listener.released(value)
+    if type(value) is calls.PooledBuffer:
+        value._clsched = None  # it belongs to the block's next wrapper
+
+
+def _describe_block(value: Any) -> Memory:
+    handle = value.int_ptr
+    if not handle:
+        return Memory(Region(HOST, 0, 0), 0, 0, 0, "pooled")
+    size, memory = _get_info(value, _SIZE), _blocks.get(handle)
+    if memory is None or memory.size != size:
+        memory = Memory(Region(handle), handle, size, _get_info(value, _FLAGS), "pooled")
+        if memory.flags == cl.mem_flags.READ_WRITE:  # if the handle recurs with others, these only add order
+            if len(_blocks) >= _MAX_BLOCKS:
+                _blocks.clear()
+            _blocks[handle] = memory
+    return memory
 
 
 def _describe_object(value: Any) -> Memory:
-    handle = value.int_ptr
-    if type(value) is calls.PooledBuffer:
-        if not handle:
-            return Memory(Region(HOST, 0, 0), 0, 0, 0, "pooled")
-        return Memory(Region(handle), handle, _get_info(value, _INFO.SIZE), _get_info(value, _INFO.FLAGS), "pooled")
-    size, flags = _get_info(value, _INFO.SIZE), _get_info(value, _INFO.FLAGS)
-    kind = "image" if isinstance(value, cl.Image) else "buffer"
-    if isinstance(value, cl.Pipe):
-        return Memory(Region(handle), handle, size, flags, "pipe")
+    handle, size, flags = value.int_ptr, _get_info(value, _SIZE), _get_info(value, _FLAGS)
+    kind = "buffer"
+    if type(value) is not calls.Buffer:
+        if isinstance(value, cl.Pipe):
+            return Memory(Region(handle), handle, size, flags, "pipe")
+        kind = "image" if isinstance(value, cl.Image) else kind
 
-    parent = _get_info(value, _INFO.ASSOCIATED_MEMOBJECT)
+    parent = _get_info(value, _PARENT)
     if parent is None and kind == "image":
         parent = _buffer_under(value)
     if parent is not None:
@@ -93,7 +108,7 @@ def _describe_object(value: Any) -> Memory:
         if kind == "buffer":
             start = region.start + _get_info(value, _INFO.OFFSET)
             region = Region(region.key, start, start + size)
-    elif flags & cl.mem_flags.USE_HOST_PTR:
+    elif flags & _USE_HOST_PTR:
         start = value.get_host_array((1,), np.uint8).ctypes.data
         if value.hostbuf is not None and kind == "image":  # its rows may be padded
             size = max(size, memoryview(value.hostbuf).nbytes)
@@ -126,6 +141,22 @@ def _describe_svm(pointer: Any) -> Memory:
     else:
         region = ALL_HOST_MEMORY
     return Memory(region, pointer.svm_ptr, pointer.size or 0, 0, "svm")
+
+
+class _Describers(dict[type, Callable[[Any], Memory] | None]):
+    """By type, and None for what is not memory. `isinstance` is slow on pyopencl's classes."""
+
+    def __missing__(self, kind: type) -> Callable[[Any], Memory] | None:
+        describer: Callable[[Any], Memory] | None = None
+        if issubclass(kind, calls.SVMPointer):
+            describer = _describe_svm
+        elif issubclass(kind, cl.MemoryObjectHolder):
+            describer = _describe_block if kind is calls.PooledBuffer else _describe_object
+        self[kind] = describer
+        return describer
+
+
+DESCRIBERS = _Describers()
 
 
 def owner(array: Any) -> Any:
