@@ -2,8 +2,7 @@
 
     python -m tests.compat [--tests test_array.py ...] [--source FOLDER]
 
-It checks compatibility, not ordering. The release that is installed is downloaded into the user's cache. Each test
-function has a process of its own, so a driver that crashes or hangs in one costs no other its result.
+It checks compatibility, not ordering. The release that is installed is downloaded into the user's cache.
 """
 
 import argparse
@@ -13,6 +12,7 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
@@ -23,6 +23,7 @@ from clsched._driver import pocl
 from clsched._files import cache_dir
 
 WAYS = [[sys.executable], [sys.executable, "-m", "clsched", "run"]]
+BATCH = 8  # test functions in one process
 
 
 def download():
@@ -58,25 +59,34 @@ def run(command, folder, timeout):
     return "passed" if done.returncode == 0 else f"exit code {done.returncode}"
 
 
-def outcomes(python, file, function, timeout):
-    """Of an example, or of each case of a test function."""
-    if function is None:
+def outcomes(python, file, functions, timeout):
+    """Of an example, or of each case of some test functions."""
+    if not functions:
         return {file.name: run([*python, file.name], file.parent, min(timeout, 120))}
-    test = f"{file.name}::{function}"
+    tests = [f"{file.name}::{function}" for function in functions]
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
         options = ["-q", "-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider", f"--junitxml={report}"]
-        ending = run([*python, "-m", "pytest", *options, test], file.parent, timeout)
-        if not report.exists():
-            return {test: ending}
-        found = {}
-        for number, case in enumerate(ElementTree.parse(report).iter("testcase")):  # their ids hold addresses
-            problem = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
-            outcome = "passed" if problem is None else f"{problem.tag}: {problem.get('message', '')[:200]}"
-            found[f"{test}#{number}"] = outcome
-        if ending not in ("passed", "exit code 1"):  # a crash or a hang at exit
-            return {name: f"{outcome}, then {ending}" for name, outcome in found.items()}
-        return found
+        ending = run([*python, "-m", "pytest", *options, *tests], file.parent, timeout)
+        if report.exists() and ending in ("passed", "exit code 1"):
+            return dict(cases(file, report))
+    if len(functions) == 1:
+        return {tests[0]: ending}
+    # A crash or a hang must not cost the others their results, nor go unreported if it needs their company.
+    found = {f"{tests[0]} and {len(tests) - 1} more in one process": ending}
+    for function in functions:
+        found |= outcomes(python, file, [function], timeout)
+    return found
+
+
+def cases(file, report):
+    numbers = Counter()  # their ids hold addresses
+    for case in ElementTree.parse(report).iter("testcase"):
+        problem = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
+        function = case.get("name").partition("[")[0]
+        numbers[function] += 1
+        outcome = "passed" if problem is None else f"{problem.tag}: {problem.get('message', '')[:200]}"
+        yield f"{file.name}::{function}#{numbers[function]}", outcome
 
 
 def main():
@@ -90,13 +100,12 @@ def main():
     pocl.use_driver(fetch=True)
     source = (options.source or download()).absolute()
     files = [source / "test" / name for name in options.tests or ()] or sorted(source.glob("test/test_*.py"))
-    jobs = [
-        (file, function)
-        for file in files
-        for function in re.findall(r"^def (test_\w+)", file.read_text(), re.MULTILINE)
-        if re.search(options.k, function)
-    ]
-    jobs += [] if options.tests else [(file, None) for file in sorted(source.glob("examples/*.py"))]
+    jobs = []
+    for file in files:
+        functions = dict.fromkeys(re.findall(r"^def (test_\w+)", file.read_text(), re.MULTILINE))
+        chosen = [function for function in functions if re.search(options.k, function)]
+        jobs += [(file, chosen[at : at + BATCH]) for at in range(0, len(chosen), BATCH)]
+    jobs += [] if options.tests else [(file, []) for file in sorted(source.glob("examples/*.py"))]
 
     regressions = passed = 0
     with ThreadPoolExecutor(options.jobs) as pool:
@@ -104,7 +113,7 @@ def main():
             for name in plain | ours:
                 before, after = plain.get(name), ours.get(name)
                 passed += before == "passed"
-                regressions += before == "passed" != after
+                regressions += before == "passed" != after or (before is None and after != "passed")
                 if before != after or not before.startswith(("passed", "skipped")):
                     print(f"{name}\n  plain:   {before}\n  clsched: {after}", flush=True)
     print(f"{passed} pass plain; {regressions} of those fail under clsched")

@@ -8,6 +8,7 @@ after they have spun, so a missing wait changes the result.
 
 import argparse
 import contextlib
+import ctypes
 import random
 import sys
 import threading
@@ -20,7 +21,7 @@ import pyopencl.tools
 
 import clsched
 from clsched._cli.common import best_device
-from clsched._driver import pocl
+from clsched._driver import devices, pocl
 
 N = 256
 BYTES = 4 * N
@@ -54,12 +55,21 @@ kernel void sample(read_only image1d_buffer_t row, read_only image2d_t image, gl
 """
 
 
+def overlapping(parent, offsets, size):
+    """Sub-buffers that may overlap. NVIDIA's driver can crash as it releases such, so there they never are."""
+    buffers = [parent.get_sub_region(at, size) for at in offsets]
+    if devices.is_nvidia(parent.context.devices[0]):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([*buffers, parent]))
+    return buffers
+
+
 class Machine:
-    def __init__(self, device, disjoint=False):
+    def __init__(self, device):
         self.context = cl.Context([device])
         self.has_images = bool(device.image_support)
         self.has_svm = device._get_cl_version() >= (2, 0) and bool(device.svm_capabilities)
-        self.sub_buffer_offsets = (0, BYTES, 2 * BYTES if disjoint else BYTES // 2)
+        self.reads_uploads_early = devices.is_nvidia(device)
+        self.pinned = clsched.pinned_empty(cl.CommandQueue(self.context), N, np.uint32)
         self.slow = 40_000 if device.type & cl.device_type.GPU else 300_000
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
@@ -85,11 +95,13 @@ class Run:
         self.places = [(f"buffer {n}", self.buffer(), 0) for n in range(3)]
         self.places.append(("buffer 0", cl.Buffer.from_int_ptr(self.places[0][1].int_ptr), 0))
         self.places += [("parent", self.parent, n * N) for n in range(2)]
-        self.places += [("parent", self.parent.get_sub_region(at, BYTES), 0) for at in machine.sub_buffer_offsets]
-        self.hosts = [self.values() for _ in range(2)]
+        self.places += [("parent", part, 0) for part in overlapping(self.parent, (0, BYTES, BYTES // 2), BYTES)]
+        machine.pinned[:] = self.values()
+        self.hosts = [self.values(), machine.pinned]
         self.host_use = [-1] * len(self.hosts)  # the last event that touches each
         self.events = []
         self.gates = []
+        self.opened = []  # NVIDIA's driver can crash if a user event is released as soon as it is set
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
         self.arrays = [cla.to_device(self.queue, self.values(), self.pool) for _ in range(2)]
         self.images = self.svm = None
@@ -128,7 +140,8 @@ class Run:
     def open_gates(self):
         """Before anything that blocks."""
         while self.gates:
-            self.gates.pop().set_status(cl.command_execution_status.COMPLETE)
+            self.opened.append(self.gates.pop())
+            self.opened[-1].set_status(cl.command_execution_status.COMPLETE)
 
     def waited_for(self, index):
         """The host may now read and change every array that no later command uses."""
@@ -183,6 +196,8 @@ class Run:
         (_, buffer, _), host = self.random.choice(self.places), self.random.randrange(len(self.hosts))
         pair = (buffer, self.hosts[host]) if self.random.random() < 0.4 else (self.hosts[host], buffer)
         self.open_gates()  # a driver may run a pageable copy inside the call
+        if self.machine.reads_uploads_early and host == 0 and pair[0] is buffer and self.host_use[0] >= 0:
+            self.events[self.host_use[0]].wait()  # or even one plain queue would upload stale bytes
         self.note(cl.enqueue_copy(self.queue, *pair, is_blocking=False), host)
 
     def do_wait(self):
@@ -375,11 +390,10 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.fuzz")
     parser.add_argument("--programs", type=int, default=1000)
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--disjoint", action="store_true", help="make no sub-buffers that overlap each other")
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
     device = best_device()
-    machine = Machine(device, options.disjoint)
+    machine = Machine(device)
     for seed in range(options.first_seed, options.first_seed + options.programs):
         if differs(machine, seed):
             print(f"seed {seed} gives another result on {device.name}")

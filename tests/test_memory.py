@@ -9,6 +9,7 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
+from tests.fuzz import overlapping
 from tests.helpers import Lab, N, orders
 
 FLAGS = cl.mem_flags
@@ -44,6 +45,8 @@ def test_a_write_follows_a_write(lab):
 def test_kernels_that_share_an_input_really_overlap(program, context):
     lab = Lab(program, clsched.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE))
     shared, outputs = lab.buffer(1), [lab.buffer() for _ in range(4)]
+    for out in outputs:  # on NVIDIA, a COPY_HOST_PTR buffer's first use waits until the device is idle
+        lab.add(shared, out).wait()
     events = [lab.add(shared, out, slow=True) for out in outputs]
     lab.queue.finish()
     times = sorted((event.profile.start, event.profile.end) for event in events)
@@ -53,7 +56,7 @@ def test_kernels_that_share_an_input_really_overlap(program, context):
 
 def test_sub_buffers_conflict_exactly_where_they_overlap(lab):
     parent = lab.buffer(blocks=4)
-    first, second, across = (parent.get_sub_region(at, BYTES) for at in (0, BYTES, 512))
+    first, second, across = overlapping(parent, (0, BYTES, 512), BYTES)
     for a, b, expected in [
         (first, second, False),
         (first, across, True),
@@ -111,9 +114,10 @@ def test_a_copy_into_a_read_only_buffer_is_a_write(lab):
     assert lab.value(out) == 1
 
 
-@pytest.mark.parametrize("make", [lambda: np.zeros(N, np.int32), lambda: bytearray(BYTES)])
+@pytest.mark.parametrize("make", [lambda size: np.zeros(size, np.uint8), bytearray])
 def test_the_host_array_of_a_copy_is_storage(lab, make):
-    a, b, host = lab.buffer(), lab.buffer(), make()
+    blocks = 1024  # NVIDIA reads a small pageable array inside the call, on any queue
+    a, b, host = lab.buffer(blocks=blocks), lab.buffer(blocks=blocks), make(blocks * BYTES)
     lab.put(a, 4, slow=True)
     events = [
         cl.enqueue_copy(lab.queue, host, a, is_blocking=False),
@@ -131,10 +135,7 @@ def test_a_use_host_ptr_buffer_is_the_storage_of_its_array(lab):
         return lambda: cl.enqueue_copy(lab.queue, other, part, is_blocking=False)
 
     assert orders(lambda: lab.put(a, 1), upload(host[:N]))
-    lab.queue._clsched.mirrors_host_memory = False
     assert not orders(lambda: lab.put(a, 1), upload(host[N:]))
-    lab.queue._clsched.mirrors_host_memory = True  # as on a device with memory of its own
-    assert orders(lambda: lab.put(a, 1), upload(host[N:]))
 
 
 def test_rectangular_copies_and_migrations_follow_their_buffers_only(lab):

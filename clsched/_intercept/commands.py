@@ -19,7 +19,7 @@ from clsched._runtime.command import Command
 from clsched._runtime.details import Transfer
 from clsched._runtime.dispatcher import LOCK, export
 from clsched._runtime.flight import LIVE
-from clsched._runtime.memory import HOST, Memory, describe, host_region, is_memory
+from clsched._runtime.memory import Memory, describe, host_region, is_memory
 from clsched._runtime.scheduler import Scheduler
 
 _LINEAR_COPIES = ("_enqueue_read_buffer", "_enqueue_write_buffer")
@@ -32,14 +32,14 @@ class _Wrapper:
         self.parameters = entry.parameters
         self.roles = entry.roles
         self.queue_at = self.parameters.index("queue")
-        self.can_stage = name in _LINEAR_COPIES
+        self.is_linear_copy = name in _LINEAR_COPIES
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         queue: Any = args[self.queue_at] if len(args) > self.queue_at else kwargs.get("queue")
         scheduler = getattr(queue, "_clsched", None)
         if scheduler is None and not LIVE:
             return self.original(*args, **kwargs)
-        if scheduler is not None and scheduler.direct and self.can_stage and len(args) == 3 and not LIVE:
+        if scheduler is not None and scheduler.direct and self.is_linear_copy and len(args) == 3 and not LIVE:
             is_small = getattr(args[2], "nbytes", 0) < staging.MIN_BYTES
             is_blocking = kwargs.get("is_blocking", True)
             if is_small and (event := scheduler.call_directly(is_blocking, self.original, args[1:], kwargs)):
@@ -55,7 +55,7 @@ class _Wrapper:
         del named["queue"]
         wait_for = named.pop("wait_for", None)
         is_blocking = "is_blocking" in self.parameters and bool(named.get("is_blocking", True))
-        if self.can_stage and queue._staging.suits(named.get("hostbuf")):
+        if self.is_linear_copy and queue._staging.suits(named.get("hostbuf")):
             wait_for = list(wait_for or ())
             if (event := self._staged(queue, named, wait_for, is_blocking)) is not None:
                 return event
@@ -65,7 +65,6 @@ class _Wrapper:
         scheduler: Scheduler = queue._clsched
         entry, original = self.entry, self.original
         command = self._command(named, detailed=bool(scheduler.watchers))
-        command.is_blocking = is_blocking
         result: Any = None
 
         def call(lane: cl.CommandQueue, events: Any) -> cl.Event:
@@ -109,11 +108,10 @@ class _Wrapper:
                     values = named[parameter] = list(value or ())
                 values = list(filter(is_memory, values))  # pyopencl refuses the rest
                 memories = list(map(describe, values))
-                to_hold += [value for value in values if describe(value).holds]
+                to_hold += [value for value, memory in zip(values, memories, strict=True) if memory.holds]
             for memory in memories:
                 (command.reads if role in "rR" else command.writes).append(memory)
                 command.uses_svm |= memory.kind == "svm"
-                command.uses_host_pointer |= memory.key == HOST and memory.kind in ("buffer", "image")
                 if detailed:
                     access = Access.READ if role in "rR" else Access.WRITE
                     label = "the host array" if role in "RW" else "the source" if role == "r" else "the target"

@@ -17,12 +17,13 @@ from clsched._driver import calls
 from clsched._driver.calls import nd_range, set_arg_bytes, set_bytes, set_numbers, set_objects
 from clsched._driver.calls import set_arg as set_one
 from clsched._runtime import programs
-from clsched._runtime.arguments import Bytes, bind, plain_value
+from clsched._runtime.arguments import Bytes, bind, plain_value, set_plain
 from clsched._runtime.backlog import SAMPLE_MASK
 from clsched._runtime.details import Launch
 from clsched._runtime.dispatcher import LOCK, export
 from clsched._runtime.flight import LIVE
-from clsched._runtime.marks import Mark, Parameter
+from clsched._runtime.marks import Parameter
+from clsched._runtime.memory import DESCRIBERS
 
 _REFUSED = (cl.Error, RuntimeError, TypeError)
 _ORIGINALS = {
@@ -31,7 +32,6 @@ _ORIGINALS = {
     "_set_arg_buf_pack_multi": set_numbers,
 }
 _scalar = np.generic
-_OURS = (Mark, Parameter)
 
 
 def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Event:
@@ -84,14 +84,15 @@ def _set_arg_multi(self: Any, pairs: tuple[Any, ...]) -> None:
     try:
         if len(pairs) == binding.untyped:
             # pyopencl finds out that a numpy scalar is none of five other things by as many C++ exceptions.
-            for at in range(0, len(pairs), 2):
-                value = pairs[at + 1]
-                if isinstance(value, _scalar):
-                    set_arg_bytes(self, pairs[at], value)
-                elif isinstance(value, _OURS):
-                    _set(self, pairs[at], value.value)
+            items = iter(pairs)
+            for index in items:
+                value = next(items)
+                if DESCRIBERS[type(value)]:
+                    set_one(self, index, value)
+                elif isinstance(value, _scalar):
+                    set_arg_bytes(self, index, value)
                 else:
-                    set_one(self, pairs[at], value)
+                    set_plain(self, index, plain_value(value))
         else:
             set_objects(self, pairs)
     except _REFUSED:
@@ -124,12 +125,8 @@ def _set_again(kernel: Any, setter: Any, items: tuple[Any, ...]) -> None:
         raise error from None
 
 
-def _set(kernel: cl.Kernel, index: int, value: Any) -> None:
-    (set_arg_bytes if isinstance(value, _scalar) else set_one)(kernel, index, value)
-
-
 def set_arg(self: Any, arg_index: int, arg: Any) -> None:
-    _set(self, arg_index, plain_value(arg))
+    set_plain(self, arg_index, plain_value(arg))
     (self._clsched or bind(self)).set(arg_index, arg)
 
 

@@ -157,10 +157,9 @@ class Binding:
                 (command.reads if use.access is Access.READ else command.writes).append(use.region)
                 if use.memory.kind == "pipe":
                     command.fence = "it takes a pipe"
-                elif use.memory.key == HOST:
-                    command.uses_svm |= use.memory.kind == "svm"
-                    command.uses_host_pointer |= use.memory.kind != "svm"
-                    if function.failure and use.memory.kind == "svm":
+                elif use.memory.kind == "svm":
+                    command.uses_svm = True
+                    if function.failure:
                         command.fence = "it may follow pointers stored in SVM"
             elif value is UNSEEN:
                 command.fence = f"{function.labels[index]} was set before clsched could see it"
@@ -241,4 +240,8 @@ def set_scalar(kernel: cl.Kernel, index: int, scalar: Any) -> None:
     elif isinstance(scalar, (Bytes, Parameter)):
         calls.set_arg_bytes(kernel, index, plain_value(scalar.value))
     else:
-        (calls.set_arg_bytes if isinstance(scalar, np.generic) else calls.set_arg)(kernel, index, scalar)
+        set_plain(kernel, index, scalar)
+
+
+def set_plain(kernel: cl.Kernel, index: int, value: Any) -> None:
+    (calls.set_arg_bytes if isinstance(value, np.generic) else calls.set_arg)(kernel, index, value)

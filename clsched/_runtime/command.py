@@ -21,9 +21,7 @@ class Command:
     uses: Sequence[Use] = ()
     to_hold: Sequence[Any] = ()  # memory objects that should outlive it
     uses_svm = False
-    uses_host_pointer = False  # a USE_HOST_PTR buffer or image
     is_opaque = False  # a kernel whose source was not followed
-    is_blocking = False  # the host waits for it straight away
     after: Sequence[int] = ()  # our own commands in its `wait_for`
     has_foreign_event = False
     wait_for: Sequence[cl.Event] = ()  # for watchers

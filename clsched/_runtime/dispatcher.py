@@ -40,7 +40,6 @@ class Dispatcher:
         self.watchers: list[Watcher] = []
         self.needs_uses = False  # whether any of them does
         self.flushes_eagerly = not devices.starts_without_flush(ring.device)
-        self.mirrors_host_memory = not devices.has_unified_memory(ring.device)
         self.frees_svm = False  # pyopencl's destructors enqueue frees on `home`
         self.has_svm = False
         self.replaying: object = None  # the tick, if the ring has run nothing else since the last fence
@@ -54,8 +53,6 @@ class Dispatcher:
         planner, flight, counts = self.planner, self.flight, self.counts
         if command.uses_svm or command.is_opaque:
             self._order_svm(command)
-        if command.uses_host_pointer and self.mirrors_host_memory:
-            command.fence = command.fence or "it uses a USE_HOST_PTR buffer, which this device copies unseen"
         if command.fence:
             lane, waits = planner.decide_fence()
         else:

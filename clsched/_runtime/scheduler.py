@@ -84,10 +84,15 @@ class Scheduler(Waiter):
         assert command.call is not None
         self.has_svm |= command.uses_svm
         event = command.call(self.entry, export(wait_for) if wait_for and LIVE else wait_for)
+        self._count_direct(event)
+        return event
+
+    def _count_direct(self, event: cl.Event) -> None:
+        """Launches have this inlined."""
         self.counts.passed_through += 1
         if not self.counts.passed_through & SAMPLE_MASK:
-            self.sample(calls.plain_event(event))
-        return event
+            with LOCK:
+                self.sample(calls.plain_event(event))
 
     def call_directly(self, is_blocking: bool, function: Any, args: Any, kwargs: Any) -> Any:
         """Call one of pyopencl's enqueue functions on `home`, without the lock. None unless the mode is direct."""
@@ -103,12 +108,11 @@ class Scheduler(Waiter):
                 self._anchors -= 1
                 if self.watchers:
                     self.schedule_now()
-        self.counts.passed_through += 1
         if is_blocking:
+            self.counts.passed_through += 1
             self.waited(0, started)
-        elif not self.counts.passed_through & SAMPLE_MASK:
-            with LOCK:
-                self.sample(calls.plain_event(event))
+        else:
+            self._count_direct(event)
         return event
 
     def _submit_nested(self, command: Command, wait_for: Iterable[cl.Event] | None) -> cl.Event:
