@@ -68,7 +68,7 @@ class Machine:
         self.context = cl.Context([device])
         self.has_images = bool(device.image_support)
         self.has_svm = device._get_cl_version() >= (2, 0) and bool(device.svm_capabilities)
-        self.reads_uploads_early = devices.is_nvidia(device)
+        self.is_nvidia = devices.is_nvidia(device)
         self.pinned = clsched.pinned_empty(cl.CommandQueue(self.context), N, np.uint32)
         self.slow = 40_000 if device.type & cl.device_type.GPU else 300_000
         with warnings.catch_warnings():
@@ -101,7 +101,6 @@ class Run:
         self.host_use = [-1] * len(self.hosts)  # the last event that touches each
         self.events = []
         self.gates = []
-        self.opened = []  # NVIDIA's driver can crash if a user event is released as soon as it is set
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
         self.arrays = [cla.to_device(self.queue, self.values(), self.pool) for _ in range(2)]
         self.images = self.svm = None
@@ -140,8 +139,7 @@ class Run:
     def open_gates(self):
         """Before anything that blocks."""
         while self.gates:
-            self.opened.append(self.gates.pop())
-            self.opened[-1].set_status(cl.command_execution_status.COMPLETE)
+            self.gates.pop().set_status(cl.command_execution_status.COMPLETE)
 
     def waited_for(self, index):
         """The host may now read and change every array that no later command uses."""
@@ -196,9 +194,9 @@ class Run:
         (_, buffer, _), host = self.random.choice(self.places), self.random.randrange(len(self.hosts))
         pair = (buffer, self.hosts[host]) if self.random.random() < 0.4 else (self.hosts[host], buffer)
         self.open_gates()  # a driver may run a pageable copy inside the call
-        if self.machine.reads_uploads_early and host == 0 and pair[0] is buffer and self.host_use[0] >= 0:
-            self.events[self.host_use[0]].wait()  # or even one plain queue would upload stale bytes
-        self.note(cl.enqueue_copy(self.queue, *pair, is_blocking=False), host)
+        # Without blocking, NVIDIA would read the pageable array early, even on one plain queue.
+        blocks = pair[1] is self.hosts[0] and (self.random.random() < 0.2 or self.machine.is_nvidia)
+        self.note(cl.enqueue_copy(self.queue, *pair, is_blocking=blocks), host)
 
     def do_wait(self):
         self.open_gates()
@@ -383,7 +381,8 @@ class Run:
 
 
 def differs(machine, seed):
-    return Run(machine, seed, False).execute() != Run(machine, seed, True).execute()
+    expected = Run(machine, seed, False).execute()
+    return Run(machine, seed, True).execute() != expected
 
 
 def main():

@@ -127,6 +127,29 @@ def test_the_host_array_of_a_copy_is_storage(lab, make):
     assert events[0].command_execution_status == 0
 
 
+@pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.parametrize("target", ["buffer", "rectangle", "image"])
+def test_a_blocking_upload_is_enqueued_once_its_array_is_written(program, context, target, elsewhere):
+    timed = {"properties": cl.command_queue_properties.PROFILING_ENABLE}
+    lab = Lab(program, clsched.CommandQueue(context, **timed))
+    writer = cl.CommandQueue(context, **timed) if elsewhere else lab.queue
+    a, host, result = lab.buffer(), np.zeros(N, np.int32), np.zeros(N, np.int32)
+    b, area = {
+        "buffer": (cl.Buffer(context, FLAGS.READ_WRITE, BYTES), {}),
+        "rectangle": (
+            cl.Buffer(context, FLAGS.READ_WRITE, BYTES),
+            {"buffer_origin": (0, 0), "host_origin": (0, 0), "region": (64, 16)},
+        ),
+        "image": (cl.create_image(context, FLAGS.READ_WRITE, PIXEL, (16, 16)), {"origin": (0, 0), "region": (16, 16)}),
+    }[target]
+    lab.put(a, 4, slow=True, queue=writer)
+    download = cl.enqueue_copy(writer, host, a, is_blocking=False)
+    upload = cl.enqueue_copy(lab.queue, b, host, wait_for=[download] if elsewhere else None, **area)
+    cl.enqueue_copy(lab.queue, result, b, **area)
+    assert set(result) == {4}
+    assert upload.profile.queued >= download.profile.start
+
+
 def test_a_use_host_ptr_buffer_is_the_storage_of_its_array(lab):
     host, other = np.zeros(2 * N, np.int32), lab.buffer()
     a = cl.Buffer(lab.context, FLAGS.READ_WRITE | FLAGS.USE_HOST_PTR, hostbuf=host[:N])

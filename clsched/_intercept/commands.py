@@ -8,7 +8,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clsched._core.access import Access
+from clsched._core.access import Access, Region
 from clsched._driver import calls
 from clsched._intercept import maps
 from clsched._intercept.entry_points import ENTRY_POINTS, EntryPoint
@@ -18,8 +18,8 @@ from clsched._runtime.arguments import Use
 from clsched._runtime.command import Command
 from clsched._runtime.details import Transfer
 from clsched._runtime.dispatcher import LOCK, export
-from clsched._runtime.flight import LIVE
-from clsched._runtime.memory import Memory, describe, host_region, is_memory
+from clsched._runtime.flight import LIVE, wait_for_all
+from clsched._runtime.memory import HOST, Memory, describe, host_region, is_memory
 from clsched._runtime.scheduler import Scheduler
 
 _LINEAR_COPIES = ("_enqueue_read_buffer", "_enqueue_write_buffer")
@@ -83,6 +83,9 @@ class _Wrapper:
         if event is None:
             if is_blocking:
                 named["is_blocking"] = False
+                if sources := [region for region in command.reads if region.key == HOST]:
+                    wait_for = list(wait_for or ())
+                    _await_writers(scheduler, sources, wait_for)
             command.call = call
             event = scheduler.submit(command, wait_for)
             if is_blocking:
@@ -129,7 +132,7 @@ class _Wrapper:
         with LOCK:
             if scheduler.watchers or not scheduler.schedule_now():
                 return None
-            if is_upload and not (staging.is_settled(scheduler, host) and _are_ours_or_done(scheduler, wait_for)):
+            if is_upload and not _is_settled(scheduler, [host_region(host)], wait_for):
                 return None
         if not is_upload and not (is_blocking and host.flags.writeable):
             return None
@@ -146,12 +149,31 @@ class _Wrapper:
         return event
 
 
-def _are_ours_or_done(scheduler: Scheduler, events: list[Any]) -> bool:
+def _is_settled(scheduler: Scheduler, sources: list[Region], wait_for: list[Any]) -> bool:
+    """Whether no earlier command, here or behind a foreign event, can still change the host memory."""
+
     def is_ours_or_done(event: cl.Event) -> bool:
         command = LIVE.get(event.int_ptr)
         return command.scheduler is scheduler if command is not None else calls.status(event) == 0
 
-    return all(isinstance(event, cl.Event) and is_ours_or_done(event) for event in events)
+    with LOCK:
+        scheduler.tidy()
+        scheduler.flush()
+        scheduler.poll()
+        planner = scheduler.planner
+        is_written = max([planner.fence, *planner.hazards.parents(sources, ())]) > planner.retired
+        return not is_written and all(isinstance(event, cl.Event) and is_ours_or_done(event) for event in wait_for)
+
+
+def _await_writers(scheduler: Scheduler, sources: list[Region], wait_for: list[Any]) -> None:
+    """We make blocking copies non-blocking, and NVIDIA reads a small pageable source inside such a call."""
+    if LOCK._is_owned():
+        scheduler.finish()
+    elif _is_settled(scheduler, sources, wait_for):
+        return
+    scheduler.settle(scheduler.planner.newest)
+    events = export(event for event in wait_for if isinstance(event, cl.Event))
+    wait_for_all(events, [event for event in events if isinstance(event, cl.UserEvent)])
 
 
 def _size(named: dict[str, Any], host: Any, uses: list[Use]) -> int:

@@ -20,7 +20,7 @@ import pyopencl as cl
 from clsched._driver import calls, devices
 from clsched._errors import BadValue
 from clsched._runtime.dispatcher import LOCK
-from clsched._runtime.memory import host_region, owner
+from clsched._runtime.memory import owner
 from clsched._runtime.ring import Ring
 from clsched._runtime.scheduler import Scheduler
 
@@ -148,14 +148,3 @@ class Staging:
         except cl.Error:
             return None
         return self._blocks[-1]
-
-
-def is_settled(scheduler: Scheduler, host: Any) -> bool:
-    """Whether no earlier command, here or behind a foreign event, can still change the array."""
-    with LOCK:
-        scheduler.tidy()
-        scheduler.flush()
-        scheduler.poll()
-        planner = scheduler.planner
-        writers = planner.hazards.parents([host_region(host)], ())
-        return max([planner.fence, *writers]) <= planner.retired
