@@ -18,6 +18,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pyopencl as cl
+from tqdm import tqdm
 
 from clsched._driver import pocl
 from clsched._files import cache_dir
@@ -94,7 +95,7 @@ def main():
     parser.add_argument("--source", type=Path, help="an unpacked pyopencl release, instead of a download")
     parser.add_argument("--tests", nargs="*", metavar="FILE", help="only these test files, and no examples")
     parser.add_argument("-k", default="", metavar="REGEX", help="only the test functions that match")
-    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="processes at a time")
+    parser.add_argument("--jobs", type=int, default=min(4, os.cpu_count() or 1), help="processes at a time")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for each process")
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
@@ -109,13 +110,14 @@ def main():
 
     regressions = passed = 0
     with ThreadPoolExecutor(options.jobs) as pool:
-        for plain, ours in pool.map(lambda job: [outcomes(way, *job, options.timeout) for way in WAYS], jobs):
+        results = pool.map(lambda job: [outcomes(way, *job, options.timeout) for way in WAYS], jobs)
+        for plain, ours in tqdm(results, total=len(jobs), disable=None):
             for name in plain | ours:
                 before, after = plain.get(name), ours.get(name)
                 passed += before == "passed"
                 regressions += before == "passed" != after or (before is None and after != "passed")
                 if before != after or not before.startswith(("passed", "skipped")):
-                    print(f"{name}\n  plain:   {before}\n  clsched: {after}", flush=True)
+                    tqdm.write(f"{name}\n  plain:   {before}\n  clsched: {after}")
     print(f"{passed} pass plain; {regressions} of those fail under clsched")
     return int(regressions > 0 or not passed)
 

@@ -1,5 +1,7 @@
 """When the host waits, it waits for all that came before and for nothing after."""
 
+import math
+import sys
 import threading
 
 import numpy as np
@@ -176,6 +178,30 @@ def test_threads_may_share_a_queue_and_a_kernel(lab, typed):
         for thread in threads:
             act(thread)
     assert (seen, lab.value(total)) == ([0] * 20, 2000)
+
+
+def test_threads_may_share_a_kernel_between_queues_that_schedule_and_queues_that_do_not(lab):
+    kernel, one, totals = lab.kernel("add"), lab.buffer(1), [lab.buffer() for _ in range(3)]
+    kernel.set_scalar_arg_dtypes([None, None, np.uint32])
+    queues = [lab.queue, clsched.CommandQueue(lab.context, lanes=1), cl.CommandQueue(lab.context)]
+    lab.queue._clsched.pace.patience = math.inf
+
+    def work(queue, total):
+        for _ in range(3000):
+            kernel(queue, (1,), None, one, total, np.uint32(0))
+            if queue is lab.queue:  # the others go round the scheduler only while nothing is in flight
+                queue.finish()
+
+    threads = [threading.Thread(target=work, args=pair) for pair in zip(queues, totals, strict=True)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        for act in (threading.Thread.start, threading.Thread.join):
+            for thread in threads:
+                act(thread)
+    finally:
+        sys.setswitchinterval(interval)
+    assert list(map(lab.value, totals, queues)) == [3000] * 3
 
 
 @pytest.mark.parametrize("lanes", [1, 4])

@@ -1,6 +1,7 @@
 """Commands that touch the same storage keep their order unless both only read."""
 
 import gc
+import itertools
 
 import numpy as np
 import pyopencl as cl
@@ -218,6 +219,28 @@ def test_a_reissued_block_follows_its_last_use(lab):
     lab.put(again, 2)
     assert again.int_ptr == handle
     assert lab.value(out) == 1
+
+
+def test_a_recurring_handle_is_described_by_its_new_block(lab):
+    handles = set()
+    for blocks in (1, 2, 4) * 5:
+        block = MemoryPool(ImmediateAllocator(lab.queue))(blocks * BYTES)
+        lab.put(clsched.write(block, offset=(blocks - 1) * BYTES, size=BYTES), 1).wait()
+        handles.add(block.int_ptr)
+        del block
+    if len(handles) == 15:
+        pytest.skip("the driver reused no handle")
+    with pytest.raises(clsched.Error, match="outside"):
+        clsched.write(MemoryPool(ImmediateAllocator(lab.queue))(BYTES), size=4 * BYTES)
+
+
+def test_arrays_report_the_contiguity_that_numpy_does(lab):
+    for dtype, order in itertools.product((np.int8, np.int32), "CF"):
+        host = np.zeros((4, 4), dtype, order)
+        array = cla.to_device(lab.queue, host)
+        for index in np.s_[:, :], np.s_[:, :2], np.s_[:2], np.s_[:, 1], np.s_[1], np.s_[::2]:
+            ours, theirs = array[index].flags, host[index].flags
+            assert (ours.c_contiguous, ours.f_contiguous) == (theirs.c_contiguous, theirs.f_contiguous)
 
 
 def test_a_pool_does_not_chain_independent_work_and_gets_its_blocks_back(lab):

@@ -25,7 +25,7 @@ _callback_queues: weakref.WeakKeyDictionary[Scheduler, tuple[int, cl.CommandQueu
 
 
 def wait(self: cl.Event) -> None:
-    command = LIVE.get(self.int_ptr)
+    command = LIVE.get(self.int_ptr) if LIVE else None
     if command is not None:
         command.scheduler.wait(command.id)
         if type(self) is not cl.Event:

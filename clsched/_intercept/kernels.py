@@ -35,32 +35,42 @@ _scalar = np.generic
 
 
 def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Event:
+    """Threads share pyopencl's cached kernels, and must not get between one's arguments and its enqueue.
+
+    While a kernel `is_passing`, `LOCK` sees to that; a second lock would double what passing through costs.
+    Otherwise its own lock does, because a scheduled launch may wait for the device.
+    """
     binding = self._clsched or bind(self)
-    # Threads share pyopencl's cached kernels, and must not get between one's arguments and its enqueue.
-    with binding.lock:
-        bare = self._clsched_bare
-        if bare is not None and not LIVE:  # nothing to schedule, and no event of ours to look out for
-            if binding.values or binding.numbers or binding.bytes:
-                binding.forget()
-            event = None
-            try:
-                scheduler = queue._clsched
-                if scheduler is None:
-                    return bare(self, queue, *args, **kwargs)
-                with LOCK:
+    if binding.is_passing:
+        with LOCK:
+            bare = self._clsched_bare
+            if binding.is_passing and bare is not None and not LIVE:  # no event of ours to look out for
+                if binding.values or binding.numbers or binding.bytes:
+                    binding.forget()
+                event = None
+                try:
+                    scheduler = queue._clsched
+                    if scheduler is None:
+                        return bare(self, queue, *args, **kwargs)
                     if scheduler.direct:
-                        entry = scheduler.entry
+                        entry, counts = scheduler.entry, scheduler.counts
                         event = bare(self, entry, *args, **kwargs) if kwargs else bare(self, entry, *args)
-                        counts = scheduler.counts
                         counts.passed_through = count = counts.passed_through + 1
                         if not count & SAMPLE_MASK:
                             scheduler.sample(event)
                         return event
-            except (*_REFUSED, AttributeError) as error:
-                if event is not None or (isinstance(error, cl.Error) and error.routine.startswith("clEnqueue")):
-                    raise
-                self._clsched_bare = None  # perhaps a mark or a Parameter: go the long way from now on
-        return self._clsched_invoke(self, queue, *args, **kwargs)
+                except (*_REFUSED, AttributeError) as error:
+                    if event is not None or (isinstance(error, cl.Error) and error.routine.startswith("clEnqueue")):
+                        raise
+                    self._clsched_bare = None  # perhaps a mark or a Parameter: go the long way from now on
+    with binding.lock:
+        if binding.is_passing:
+            with LOCK:
+                binding.is_passing = False
+        event = self._clsched_invoke(self, queue, *args, **kwargs)
+        if not LIVE and self._clsched_bare is not None:
+            binding.is_passing = True
+        return event
 
 
 def _set_enqueue_and_set_args(self: Any, enqueue: Any, set_args: Any) -> None:
@@ -91,6 +101,7 @@ def _set_arg_multi(self: Any, pairs: tuple[Any, ...]) -> None:
                     set_one(self, index, value)
                 elif isinstance(value, _scalar):
                     set_arg_bytes(self, index, value)
+                    self._clsched_bare = None  # this saves more than that does
                 else:
                     set_plain(self, index, plain_value(value))
         else:

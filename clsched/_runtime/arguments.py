@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
+from fastrlock.rlock import FastRLock
 
 from clsched._core.access import Access, Region
 from clsched._driver import calls
@@ -42,6 +42,7 @@ class Binding:
 
     __slots__ = (
         "lock",
+        "is_passing",
         "function",
         "values",
         "objects",
@@ -54,7 +55,8 @@ class Binding:
     )
 
     def __init__(self, kernel: cl.Kernel) -> None:
-        self.lock = threading.RLock()
+        self.lock = FastRLock()
+        self.is_passing = False  # whether calls try to go round the scheduler, and round `lock`
         self.function: Function | None = None
         self.values: dict[int, Any] = {}
         self.objects: tuple[Any, ...] = ()  # index, value, ...

@@ -6,11 +6,11 @@ whose enqueue was cut short by Ctrl-C. The next command first puts a fence behin
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable
 from typing import Any
 
 import pyopencl as cl
+from fastrlock.rlock import FastRLock
 
 from clsched._core.planner import LANE_MASK, Planner
 from clsched._driver import calls, devices
@@ -24,7 +24,7 @@ from clsched._runtime.watcher import Watcher
 
 _REMEMBERED_EVENTS = 256
 
-LOCK: Any = threading.RLock()
+LOCK = FastRLock()
 """For all queues. Never held while blocking, except by a destructor or signal handler that interrupts us."""
 
 

@@ -24,7 +24,7 @@ def attach() -> None:
     gc.callbacks.append(_on_collection)
     atexit.register(_at_exit)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_after_fork)
+        os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=_after_fork)
 
 
 def _on_collection(phase: str, info: dict[str, int]) -> None:
@@ -51,7 +51,7 @@ def _at_exit() -> None:
 
 
 def _after_fork() -> None:
-    LOCK._at_fork_reinit()
+    LOCK.release()
     if not Scheduler.has_existed:
         return
     Dispatcher.refusal = (
