@@ -25,16 +25,13 @@ ITEMS = 4096
 class Bench:
     def __init__(self, device, quick):
         self.device, self.quick = device, quick
+        self.context = cl.Context([device])
         self.figures = {}  # name: {median, low, high, unit}
         self.digests = {}
         self.mismatches = []
-        self.items = ITEMS if device.type & cl.device_type.GPU else 16
-        self._rounds = {}
-        self.renew_context()
-
-    def renew_context(self):
-        self.context = cl.Context([self.device])
         self.program = cl.Program(self.context, SPIN).build()
+        self.items = ITEMS if device.type & cl.device_type.GPU else 16
+        self.calibration = {}  # microseconds: rounds
 
     def scaled(self, count):
         return max(2, count // 20) if self.quick else count
@@ -51,7 +48,7 @@ class Bench:
 
     def rounds(self, microseconds):
         """The loop count at which `spin` takes this long by the device's own clock."""
-        if microseconds not in self._rounds:
+        if microseconds not in self.calibration:
             queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
             kernel, buffers, rounds = self.kernel(), self.buffers(3), 1000
             for _ in range(8):
@@ -59,8 +56,8 @@ class Bench:
                 queue.finish()
                 took = statistics.median(event.profile.end - event.profile.start for event in events) / 1e3
                 rounds = max(1, round(rounds * microseconds / took))
-            self._rounds[microseconds] = np.int32(rounds)
-        return self._rounds[microseconds]
+            self.calibration[microseconds] = np.int32(rounds)
+        return self.calibration[microseconds]
 
     def time(self, name, work, finish, per, repeats=7, host_only=False):
         """Microseconds for each of the `per` units in `work`, with or without the wait for the device."""

@@ -1,6 +1,7 @@
 """Programs that a scheduler must not slow down, and array pipelines that it should speed up."""
 
 import itertools
+import multiprocessing
 import time
 
 import numpy as np
@@ -10,7 +11,8 @@ from pyopencl.elementwise import ElementwiseKernel
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from benchmarks.harness import DECAY, download
+from benchmarks.harness import DECAY, Bench, download
+from clsched._cli.common import best_device
 
 _STAGE = "float v = x[i]; for (int r = 0; r < rounds; r++) v = fma(v, decay, 0.001f); y[i] = v"
 
@@ -68,26 +70,67 @@ PROGRAMS = {
 }
 
 
-def _run(bench, mode, make_queue):
-    for name, make in PROGRAMS.items():
-        queue = make_queue(bench.context)
-        work, count, result = make(bench, queue)
-        work()
-        queue.finish()
-        bench.time(f"{name}: {mode}", work, queue.finish, count)
-        bench.check(name, mode, result())
-        if mode == "clsched":
-            counts = queue.statistics()
-            bench.record(f"{name}: passed through", [100 * counts.passed_through / counts.commands], "%")
+class _Program:
+    def __init__(self, bench, name, make_queue):
+        self.queue = make_queue(bench.context)
+        self._work, self._count, self.result = PROGRAMS[name](bench, self.queue)
+        self.sample()
+
+    def sample(self):
+        return _sample(self._work, self.queue, self._count)
 
 
-def plain(bench):
-    _run(bench, "one queue", cl.CommandQueue)
+def _sample(work, queue, count):
+    started = time.perf_counter()
+    work()
+    queue.finish()
+    return (time.perf_counter() - started) * 1e6 / count
+
+
+def _serve_baselines(pipe, device_name, quick, calibration):
+    bench = Bench(best_device(), quick)
+    assert bench.device.name == device_name
+    bench.calibration = calibration
+    for name in PROGRAMS:
+        program = _Program(bench, name, cl.CommandQueue)
+        pipe.send(None)
+        while pipe.recv():
+            pipe.send(program.sample())
+        assert not hasattr(cl.Kernel, "_clsched"), "a baseline ran on a patched pyopencl"
+        pipe.send(program.result())
+        pipe.recv()
+
+
+def _compare(bench):
+    """The host's speed drifts by more than these differ, so ours take turns with a process that is not patched."""
+    for microseconds in (5, 15, 200):
+        bench.rounds(microseconds)
+    spawn = multiprocessing.get_context("spawn")
+    pipe, theirs = spawn.Pipe()
+    arguments = (theirs, bench.device.name, bench.quick, bench.calibration)
+    baselines = spawn.Process(target=_serve_baselines, args=arguments, daemon=True)
+    baselines.start()
+    theirs.close()
+    for name in PROGRAMS:
+        pipe.recv()
+        program = _Program(bench, name, clsched.CommandQueue)
+        plain, ours = [], []
+        for _ in range(2 if bench.quick else 21):
+            pipe.send(True)
+            plain.append(pipe.recv())
+            ours.append(program.sample())
+        pipe.send(False)
+        for mode, samples, result in (("one queue", plain, pipe.recv()), ("clsched", ours, program.result())):
+            bench.record(f"{name}: {mode}", samples, "us")
+            bench.check(name, mode, result)
+        counts = program.queue.statistics()
+        bench.record(f"{name}: passed through", [100 * counts.passed_through / counts.commands], "%")
+        pipe.send(None)
+    baselines.join()
 
 
 def scheduled(bench):
-    bench.renew_context()  # or pyopencl would reuse array kernels from before the patch, as no real program does
-    _run(bench, "clsched", clsched.CommandQueue)
+    _compare(bench)
     queue = clsched.CommandQueue(bench.context)
     phases = {
         "short": _kernels(bench, queue, 5, bench.scaled(4000)),
@@ -99,9 +142,6 @@ def scheduled(bench):
         bench.time(f"{name} phase: steady", work, queue.finish, count)
     samples = {name: [] for name in phases}
     for name, (work, count, _) in list(phases.items()) * 7:
-        started = time.perf_counter()
-        work()
-        queue.finish()
-        samples[name].append((time.perf_counter() - started) * 1e6 / count)
+        samples[name].append(_sample(work, queue, count))
     for name in phases:
         bench.record(f"{name} phase: alternating", samples[name], "us")

@@ -299,11 +299,9 @@ class Run:
                 mapped += 1
 
     def do_user_event(self):
-        gate = cl.UserEvent(self.context)
-        self.gates.append(gate)
-        if self.machine.is_nvidia and not self.scheduled:  # one plain queue can crash there as it resumes
-            self.open_gates()
-        self.note(self.mix(self.queue, (1,), None, *self.arguments(), wait_for=[gate]))
+        if self.scheduled or not self.machine.is_nvidia:  # there, setting one can crash a plain queue's next enqueue
+            self.gates.append(cl.UserEvent(self.context))
+        self.note(self.mix(self.queue, (1,), None, *self.arguments(), wait_for=self.gates[-1:]))
 
     def do_own_event(self):
         waits = self.random.sample(self.events, min(2, len(self.events)))
