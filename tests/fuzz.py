@@ -56,7 +56,7 @@ kernel void sample(read_only image1d_buffer_t row, read_only image2d_t image, gl
 
 
 def overlapping(parent, offsets, size):
-    """Sub-buffers that may overlap. NVIDIA's driver can crash as it releases such, so there they never are."""
+    """Sub-buffers that may overlap. They are leaked on NVIDIA, whose driver can crash as it releases them."""
     buffers = [parent.get_sub_region(at, size) for at in offsets]
     if devices.is_nvidia(parent.context.devices[0]):
         ctypes.pythonapi.Py_IncRef(ctypes.py_object([*buffers, parent]))

@@ -14,6 +14,7 @@ from clsched._core.edges import Use, find_edges
 from clsched._core.pace import Pace
 from clsched._core.planner import LANE_MASK, Planner
 from clsched._core.tick_plan import plan_tick
+from clsched._core.views import Views
 
 ranges = st.one_of(st.just((0, END)), st.tuples(st.integers(0, 6), st.integers(0, 6)).map(sorted))
 regions = st.builds(lambda key, span: Region(key, *span), st.integers(1, 3), ranges)
@@ -174,3 +175,24 @@ def test_only_a_long_wait_on_several_slow_commands_is_a_backlog():
     assert not Pace().waited(0.0, 0.002, 1)
     assert not Pace().waited(0.0, 0.002, 1000)
     assert not Pace().waited(0.00199, 0.002, 10)
+
+
+@given(st.lists(st.sampled_from([(0, END), (0, 2), (1, 3), (2, 4), (0, 4), (5, 6)]), max_size=20))
+def test_bytes_move_whenever_they_were_last_used_through_another_object(spans):
+    views, last_user, previous = Views(), {}, None
+    for span in spans:
+        cells = range(span[0], min(span[1], 8))
+        moved = views.use(Region(1, *span), hash(span))
+        if any(last_user.get(cell) != span for cell in cells):
+            assert moved.start <= span[0] and span[1] <= moved.end
+        assert span != previous or moved is None
+        last_user |= dict.fromkeys(cells, span)
+        previous = span
+
+
+def test_a_displaced_sub_buffer_moves_whole_and_siblings_stay_apart():
+    views = Views()
+    moves = [views.use(Region(1, *span), hash(span)) for span in [(0, END), (0, 2), (2, 4), (0, 2), (1, 3), (0, 2)]]
+    assert [move and (move.start, move.end) for move in moves] == [(0, END), (0, 2), (2, 4), None, (0, 4), (0, 3)]
+    views.doubt()
+    assert views.use(Region(1, 0, 2), hash((0, 2))) is not None

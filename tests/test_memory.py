@@ -67,6 +67,34 @@ def test_sub_buffers_conflict_exactly_where_they_overlap(lab):
         assert orders(lambda a=a: lab.put(a, 1), lambda b=b: lab.put(b, 2)) is expected
 
 
+@pytest.mark.usefixtures("needs_overlap")
+@pytest.mark.parametrize("through", ["a sub-buffer", "the parent"])
+@pytest.mark.parametrize("written_on", ["our queue", "a plain queue"])
+def test_readers_follow_the_first_to_read_bytes_through_another_object(program, context, through, written_on):
+    """NVIDIA moves the bytes for that one, on its lane."""
+    lab = Lab(program, clsched.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE, lanes=8))
+    lab.queue._clsched.moves_views = True
+    parent, outs = cl.Buffer(context, FLAGS.READ_WRITE, 4 * BYTES), [lab.buffer() for _ in range(3)]
+    first, second, across = overlapping(parent, (0, BYTES, 512), BYTES)
+    for buffer in (first, second, *outs):
+        lab.put(buffer, 7, queue=lab.queue if written_on == "our queue" else cl.CommandQueue(context)).wait()
+    lab.put(outs[0], 7, slow=True)  # holds the first reader back
+    events = [lab.add(across if through == "a sub-buffer" else parent, out, slow=True) for out in outs]
+    assert list(map(lab.value, outs)) == [14] * 3
+    mover, a, b = (event.profile for event in events)
+    assert mover.end <= min(a.start, b.start) and max(a.start, b.start) < min(a.end, b.end)
+
+
+def test_a_replay_follows_the_first_to_read_through_a_sub_buffer(lab):
+    part, outs = lab.buffer(1, blocks=2)[:BYTES], [lab.buffer() for _ in range(4)]
+    waits = []
+    for moves_views in (False, True):
+        lab.queue._clsched.moves_views = moves_views
+        tick = lab.queue.capture(lambda: [lab.add(part, out, slow=True) for out in outs])
+        waits.append(sum(len(step.waits) for step in tick._steps))
+    assert waits[0] == 0 < waits[1]
+
+
 def test_another_wrapper_of_a_buffer_is_the_same_storage(lab):
     a = lab.buffer()
     assert orders(lambda: lab.put(a, 1), lambda: lab.put(cl.Buffer.from_int_ptr(a.int_ptr), 2))

@@ -14,7 +14,7 @@ from clsched._intercept.events import users_queue
 from clsched._intercept.rebind import stand_in
 from clsched._runtime.command import Command
 from clsched._runtime.dispatcher import export
-from clsched._runtime.memory import note_release, on_allocation
+from clsched._runtime.memory import describe, note_release, on_allocation
 from clsched._runtime.scheduler import Scheduler
 
 _IMMEDIATE = calls.original("ImmediateAllocator")
@@ -83,6 +83,18 @@ def _releasing(release: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _viewing(make: Callable[..., Any]) -> Callable[..., Any]:
+    """The parent must be known to have views even if only an unscheduled command uses them."""
+
+    @functools.wraps(make)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        view = make(self, *args, **kwargs)
+        describe(view)
+        return view
+
+    return wrapper
+
+
 def _binding(bind_to_queue: Callable[..., Any], real_queue: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda self, queue: bind_to_queue(self, real_queue(queue))
 
@@ -116,6 +128,8 @@ def _freeing(enqueue_release: Callable[..., cl.Event]) -> Callable[..., cl.Event
 def patch() -> list[tuple[Any, Any]]:
     _POOL.__call__ = _POOL.allocate = _allocating(_POOL.allocate, is_buffer_pool=True)
     _ALLOCATOR.__call__ = _allocating(_ALLOCATOR.__call__)
+    for name in ("get_sub_region", "__getitem__"):
+        setattr(calls.Buffer, name, _viewing(getattr(calls.Buffer, name)))
     pooled = calls.PooledBuffer
     pooled.bind_to_queue = _binding(
         pooled.bind_to_queue, lambda queue: queue._clsched.ring.home if _scheduler(queue) else queue

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyopencl as cl
 
 if TYPE_CHECKING:
+    from clsched._core.access import Region
     from clsched._runtime.arguments import Use
 
 Call = Callable[[cl.CommandQueue, Any], cl.Event]
@@ -20,6 +21,7 @@ class Command:
     call: Call | None = None
     uses: Sequence[Use] = ()
     to_hold: Sequence[Any] = ()  # memory objects that should outlive it
+    moves: Sequence[Region] = ()  # what the driver may write before it; see `Views`
     uses_svm = False
     is_opaque = False  # a kernel whose source was not followed
     after: Sequence[int] = ()  # our own commands in its `wait_for`

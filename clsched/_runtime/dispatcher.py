@@ -12,12 +12,15 @@ from typing import Any
 import pyopencl as cl
 from fastrlock.rlock import FastRLock
 
+from clsched._core.access import Region
 from clsched._core.planner import LANE_MASK, Planner
+from clsched._core.views import Views
 from clsched._driver import calls, devices
 from clsched._errors import Error
 from clsched._runtime.command import Command
 from clsched._runtime.flight import LIVE, Flight
 from clsched._runtime.holds import Holds
+from clsched._runtime.memory import VIEWED
 from clsched._runtime.ring import Ring
 from clsched._runtime.statistics import Counts
 from clsched._runtime.watcher import Watcher
@@ -40,6 +43,8 @@ class Dispatcher:
         self.watchers: list[Watcher] = []
         self.needs_uses = False  # whether any of them does
         self.flushes_eagerly = not devices.starts_without_flush(ring.device)
+        self.views = Views()
+        self.moves_views = not devices.has_unified_memory(ring.device)
         self.frees_svm = False  # pyopencl's destructors enqueue frees on `home`
         self.has_svm = False
         self.replaying: object = None  # the tick, if the ring has run nothing else since the last fence
@@ -53,10 +58,11 @@ class Dispatcher:
         planner, flight, counts = self.planner, self.flight, self.counts
         if command.uses_svm or command.is_opaque:
             self._order_svm(command)
+        writes = self._with_moves(command) if VIEWED and self.moves_views else command.writes
         if command.fence:
             lane, waits = planner.decide_fence()
         else:
-            lane, waits = planner.decide(command.reads, command.writes, command.after)
+            lane, waits = planner.decide(command.reads, writes, command.after)
         queue = self.ring.lanes[lane] or self.ring.open(lane)
         unflushed = self._unflushed
         if self.flushes_eagerly and unflushed and lane not in unflushed:
@@ -77,15 +83,17 @@ class Dispatcher:
             event = call(queue, events)
         except (cl.Error, TypeError):
             self._loose = None
+            self.views.doubt()
             raise
         command.event = event if type(event) is cl.Event else calls.plain_event(event)
         command.waits, command.scheduler = waits, self
-        command.id = planner.commit(lane, waits, command.reads, command.writes)
+        command.id = planner.commit(lane, waits, command.reads, writes)
         flight.commands[command.id] = LIVE[event.int_ptr] = command
         if waits:
             counts.waits += len(waits)
         if command.fence:
             planner.fence = command.id
+            self.views.doubt()
             counts.fences += command.name != "join"
             if command.has_foreign_event:
                 flight.gates.append((command.id, list(foreign)))
@@ -96,6 +104,14 @@ class Dispatcher:
             self._home_follows([command.event])
         self._loose = None
         return event
+
+    def _with_moves(self, command: Command) -> list[Region]:
+        memories = [use.memory for use in command.uses] or [*command.reads, *command.writes]
+        viewed = (
+            memory for memory in memories if memory.key in VIEWED and memory.kind in ("buffer", "image", "pooled")
+        )
+        command.moves = [moved for memory in viewed if (moved := self.views.use(memory, memory.handle))]
+        return [*command.writes, *command.moves]
 
     def _sort_events(self, command: Command, wait_for: Iterable[cl.Event]) -> list[cl.Event]:
         """Our own events become edges. The rest go to the driver, and hold back later commands if pending."""

@@ -29,6 +29,9 @@ _get_info: Any = cl.MemoryObjectHolder.get_info
 
 _blocks: dict[int, Memory] = {}  # by handle: a pool puts a new wrapper round the same few
 
+VIEWED: set[int] = set()
+"""The storages that have had a sub-buffer or an image made on them. A handle that recurs only adds order."""
+
 on_new_storage: list[Callable[[int], None]] = []
 """Told of each handle that seems newly made. A guess, good enough for reports and never used to order."""
 
@@ -105,6 +108,7 @@ def _describe_object(value: Any) -> Memory:
         parent = _buffer_under(value)
     if parent is not None:
         region: Region = describe(parent)
+        VIEWED.add(region.key)
         if kind == "buffer":
             start = region.start + _get_info(value, _INFO.OFFSET)
             region = Region(region.key, start, start + size)

@@ -66,6 +66,7 @@ class Recording(Watcher):
         self.calls.append([])
         self._made.append(set())
         self._first_id = self._scheduler.planner.newest
+        self._scheduler.views.doubt()  # any command may come between two replays
 
     def _note(self, fault: str, remedy: str) -> None:
         self._fault = self._fault or f"{fault}. {remedy}."
@@ -114,6 +115,7 @@ class Recording(Watcher):
         ring = self._scheduler.ring
         name = f"kernel {command.name}" if isinstance(detail, Launch) else f"a {command.name}"
         uses = [Use(u.region, u.access is not Access.WRITE, u.access is not Access.READ) for u in command.uses]
+        uses += [Use(region, True, True) for region in command.moves]
         after = [self._numbers[e.int_ptr] for e in command.wait_for if e.int_ptr in self._numbers]
         foreign = [event for event in command.wait_for if Ring.of(event) is not ring]
         recorded = Recorded(name, detail, {}, uses, command.fence, after, foreign, command.event)
