@@ -24,7 +24,7 @@ class MemoryMap(cl.MemoryMap):
         self._map: Any = array.base
         self._regions = regions
         self._is_mapped = True
-        self.__array_interface__ = array.__array_interface__
+        self.__array_interface__ = array.__array_interface__ | {"descr": array.dtype}  # its own loses padding
 
     def release(self, queue: Any = None, wait_for: Any = None) -> cl.Event:
         event = _unmap(self._map, queue or self._queue, wait_for, _writing("unmap", self._regions))
@@ -50,8 +50,6 @@ def adopt(queue: Any, array: np.ndarray[Any, Any], mapping: Command, pending: cl
         arrival = _writing("map", regions)
         arrival.call = calls.marker
         queue._clsched.submit(arrival, None)
-    if result.dtype != array.dtype:  # the array interface loses the padding of a struct
-        result.dtype = array.dtype  # type: ignore[misc]
     return result
 
 

@@ -107,9 +107,7 @@ class Dispatcher:
 
     def _with_moves(self, command: Command) -> list[Region]:
         memories = [use.memory for use in command.uses] or [*command.reads, *command.writes]
-        viewed = (
-            memory for memory in memories if memory.key in VIEWED and memory.kind in ("buffer", "image", "pooled")
-        )
+        viewed = (memory for memory in memories if memory.key in VIEWED and memory.kind not in ("host", "svm"))
         command.moves = [moved for memory in viewed if (moved := self.views.use(memory, memory.handle))]
         return [*command.writes, *command.moves]
 

@@ -28,7 +28,7 @@ from clsched._runtime.waiter import MAX_IN_FLIGHT, Waiter
 from clsched._runtime.watcher import WATCH_ALL, WATCHED, Watcher
 
 _POLL_EVERY = 64
-_RETIRE_AT = 128
+_RETIRE_AT = 256
 
 SCHEDULERS: weakref.WeakSet[Scheduler] = weakref.WeakSet()
 
