@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,8 @@ def __call__(self: Any, queue: Any = None, *args: Any, **kwargs: Any) -> cl.Even
         if binding.is_passing:
             with LOCK:
                 binding.is_passing = False
-        event = self._clsched_invoke(self, queue, *args, **kwargs)
+        invoke = self._clsched_invoke
+        event = invoke(self, queue, *args, **kwargs) if kwargs else invoke(self, queue, *args)
         if not LIVE and self._clsched_bare is not None:
             binding.is_passing = True
         return event
@@ -202,25 +203,21 @@ def enqueue_nd_range_kernel(
             binding.to_hold = ()
             return event
 
-    sizes = (global_work_size, local_work_size, global_work_offset)
-    return _schedule(scheduler, kernel, binding, sizes, wait_for, g_times_l, allow_empty_ndrange)
-
-
-def _schedule(
-    scheduler: Any, kernel: Any, binding: Any, sizes: Any, wait_for: Any, g_times_l: bool, allow_empty: bool
-) -> cl.Event:
-    """Apart from its caller, because a closure would slow down every path through that."""
-    global_size, local_size, offset = sizes
     if scheduler.watchers:
         objects = (*binding.objects[1::2], *binding.to_hold) if scheduler.needs_uses else ()
         command = binding.command(kernel, scheduler.needs_uses)
+        sizes = (global_work_size, local_work_size, global_work_offset)
         command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
     else:
         command = binding.command(kernel, False)
-    command.call = lambda lane, events: nd_range(
-        lane, kernel, global_size, local_size, offset, events, g_times_l, allow_empty
-    )
+    launch = (kernel, global_work_size, local_work_size, global_work_offset, g_times_l, allow_empty_ndrange)
+    command.call = MethodType(_launch, launch)  # cheaper than a closure or a partial
     return scheduler.submit(command, wait_for)
+
+
+def _launch(launch: tuple[Any, ...], lane: cl.CommandQueue, events: Any) -> cl.Event:
+    kernel, global_size, local_size, offset, g_times_l, allow_empty = launch
+    return nd_range(lane, kernel, global_size, local_size, offset, events, g_times_l, allow_empty)
 
 
 def _noting_source(build: Callable[..., Any]) -> Callable[..., Any]:
