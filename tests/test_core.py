@@ -12,7 +12,7 @@ from clsched._core import hazards
 from clsched._core.access import END, Region
 from clsched._core.edges import Use, find_edges
 from clsched._core.pace import Pace
-from clsched._core.planner import LANE_MASK, Planner
+from clsched._core.planner import LANE_BITS, LANE_MASK, Planner
 from clsched._core.tick_plan import plan_tick
 from clsched._core.views import Views
 
@@ -141,6 +141,14 @@ def test_history_stays_bounded_however_many_storages_come_and_go():
     assert largest <= hazards.SWEEP_AFTER
 
 
+def test_a_steady_loop_forgets_the_storages_that_it_no_longer_uses():
+    planner = Planner(4)
+    submit(planner, writing(1))
+    planner.skip(hazards.SWEEP_SPAN >> LANE_BITS)
+    planner.retire(submit(planner, writing(2))[0] - 1)
+    assert list(planner.hazards.segments.storages) == [2]
+
+
 def test_ten_times_the_segment_limit_stays_ordered_and_within_it():
     planner, count = Planner(4), 10 * hazards.MAX_SEGMENTS
     ids = [submit(planner, writing(1, at, at + 1))[0] for at in range(count)]
@@ -182,7 +190,7 @@ def test_bytes_move_whenever_they_were_last_used_through_another_object(spans):
     views, last_user, previous = Views(), {}, None
     for span in spans:
         cells = range(span[0], min(span[1], 8))
-        moved = views.use(Region(1, *span), hash(span))
+        moved = views.use(Region(1, *span), hash(span), 0)
         if any(last_user.get(cell) != span for cell in cells):
             assert moved.start <= span[0] and span[1] <= moved.end
         assert span != previous or moved is None
@@ -192,7 +200,6 @@ def test_bytes_move_whenever_they_were_last_used_through_another_object(spans):
 
 def test_a_displaced_sub_buffer_moves_whole_and_siblings_stay_apart():
     views = Views()
-    moves = [views.use(Region(1, *span), hash(span)) for span in [(0, END), (0, 2), (2, 4), (0, 2), (1, 3), (0, 2)]]
+    moves = [views.use(Region(1, *span), hash(span), 0) for span in [(0, END), (0, 2), (2, 4), (0, 2), (1, 3), (0, 2)]]
     assert [move and (move.start, move.end) for move in moves] == [(0, END), (0, 2), (2, 4), None, (0, 4), (0, 3)]
-    views.doubt()
-    assert views.use(Region(1, 0, 2), hash((0, 2))) is not None
+    assert views.use(Region(1, 0, 2), hash((0, 2)), 1) is not None

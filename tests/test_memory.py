@@ -10,6 +10,7 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
+from clsched._runtime.memory import VIEWED
 from tests.fuzz import overlapping
 from tests.helpers import Lab, N, orders
 
@@ -83,6 +84,15 @@ def test_readers_follow_the_first_to_read_bytes_through_another_object(program, 
     assert list(map(lab.value, outs)) == [14] * 3
     mover, a, b = (event.profile for event in events)
     assert mover.end <= min(a.start, b.start) and max(a.start, b.start) < min(a.end, b.end)
+
+
+def test_what_is_known_of_a_buffers_views_goes_with_the_buffer(lab):
+    parent = lab.buffer(blocks=2)
+    handle = parent.int_ptr
+    lab.put(parent[:BYTES], 1).wait()
+    assert handle in VIEWED
+    del parent
+    assert handle not in VIEWED
 
 
 def test_a_replay_follows_the_first_to_read_through_a_sub_buffer(lab):

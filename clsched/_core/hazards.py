@@ -13,6 +13,9 @@ MAX_SEGMENTS = 4096
 SWEEP_AFTER = 16384
 """Lookups of new regions between two sweeps of what has retired."""
 
+SWEEP_SPAN = 1 << 24
+"""The most that the retired command may advance between two sweeps."""
+
 
 class Segment:
     """Bytes with one history: the last writer (0 for none) and each lane's newest reader since."""
@@ -95,6 +98,7 @@ class Hazards:
 
     def __init__(self) -> None:
         self.segments = SegmentMap()
+        self._swept = 0
 
     def parents(self, reads: Iterable[Region], writes: Iterable[Region]) -> list[int]:
         """The commands that must finish first, with repeats. Every other hazard follows from them."""
@@ -124,5 +128,5 @@ class Hazards:
                     segment.readers = {}
 
     def sweep(self, retired: int) -> None:
-        if self.segments.misses >= SWEEP_AFTER:
-            self.segments = self.segments.without(retired)
+        if self.segments.misses >= SWEEP_AFTER or retired - self._swept >= SWEEP_SPAN:
+            self.segments, self._swept = self.segments.without(retired), retired

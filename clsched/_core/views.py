@@ -13,40 +13,38 @@ from typing import NamedTuple
 
 from clsched._core.access import END, Region
 
-MAX_VIEWS = 16384
+MAX_VIEWS = 4096
 
 
 class _View(NamedTuple):
     start: int
     end: int
     handle: int
-    era: int
+    era: object
 
 
 _start, _end = operator.attrgetter("start"), operator.attrgetter("end")
 
 
 class Views:
-    def __init__(self) -> None:
-        self._current: dict[int, list[_View]] = {}  # by storage: the objects last used, disjoint and in order
-        self._count = 0
-        self._era = 0
+    """The objects through which one storage's bytes were last used."""
 
-    def use(self, region: Region, handle: int) -> Region | None:
-        """Note a use through the object that covers `region`. Gives the bytes that may move for it."""
-        view, views = _View(region.start, region.end, handle, self._era), self._current.setdefault(region.key, [])
+    def __init__(self) -> None:
+        self._current: list[_View] = []  # disjoint, and in order
+
+    def use(self, region: Region, handle: int, era: object) -> Region | None:
+        """Note a use through the object that covers `region`, and give the bytes that may move for it.
+
+        A caller takes a new `era` whenever objects may have been used unseen.
+        """
+        view, views = _View(region.start, region.end, handle, era), self._current
         first, last = bisect_right(views, view.start, key=_end), bisect_left(views, view.end, key=_start)
         displaced = views[first:last]
         if displaced == [view]:
             return None
         views[first:last] = [view]
-        self._count += 1 - len(displaced)
-        if self._count > MAX_VIEWS:  # what is not known counts as moving
-            self._current, self._count = {}, 0
+        if len(views) > MAX_VIEWS:  # what is not known counts as moving
+            views.clear()
         # A displaced sub-buffer may move whole. A parent stays where it is.
         moving = [view, *(other for other in displaced if other.end != END)]
         return Region(region.key, min(map(_start, moving)), max(map(_end, moving)))
-
-    def doubt(self) -> None:
-        """Objects may have been used unseen, or a command that was noted did not run."""
-        self._era += 1

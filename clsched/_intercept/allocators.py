@@ -89,7 +89,7 @@ def _viewing(make: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(make)
     def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
         view = make(self, *args, **kwargs)
-        describe(view)
+        describe(self).views = describe(view).views
         return view
 
     return wrapper

@@ -207,6 +207,7 @@ def enqueue_nd_range_kernel(
         objects = (*binding.objects[1::2], *binding.to_hold) if scheduler.needs_uses else ()
         command = binding.command(kernel, scheduler.needs_uses)
         sizes = (global_work_size, local_work_size, global_work_offset)
+        assert binding.function is not None
         command.detail = Launch(kernel, binding.function, binding.values, objects, sizes, g_times_l)
     else:
         command = binding.command(kernel, False)

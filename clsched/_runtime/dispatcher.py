@@ -14,7 +14,6 @@ from fastrlock.rlock import FastRLock
 
 from clsched._core.access import Region
 from clsched._core.planner import LANE_MASK, Planner
-from clsched._core.views import Views
 from clsched._driver import calls, devices
 from clsched._errors import Error
 from clsched._runtime.command import Command
@@ -43,7 +42,7 @@ class Dispatcher:
         self.watchers: list[Watcher] = []
         self.needs_uses = False  # whether any of them does
         self.flushes_eagerly = not devices.starts_without_flush(ring.device)
-        self.views = Views()
+        self.era = object()  # for `Views`
         self.moves_views = not devices.has_unified_memory(ring.device)
         self.frees_svm = False  # pyopencl's destructors enqueue frees on `home`
         self.has_svm = False
@@ -83,7 +82,7 @@ class Dispatcher:
             event = call(queue, events)
         except (cl.Error, TypeError):
             self._loose = None
-            self.views.doubt()
+            self.era = object()
             raise
         command.event = event if type(event) is cl.Event else calls.plain_event(event)
         command.waits, command.scheduler = waits, self
@@ -93,7 +92,7 @@ class Dispatcher:
             counts.waits += len(waits)
         if command.fence:
             planner.fence = command.id
-            self.views.doubt()
+            self.era = object()
             counts.fences += command.name != "join"
             if command.has_foreign_event:
                 flight.gates.append((command.id, list(foreign)))
@@ -107,9 +106,12 @@ class Dispatcher:
 
     def _with_moves(self, command: Command) -> list[Region]:
         memories = [use.memory for use in command.uses] or [*command.reads, *command.writes]
-        viewed = (memory for memory in memories if memory.key in VIEWED and memory.kind not in ("host", "svm"))
-        command.moves = [moved for memory in viewed if (moved := self.views.use(memory, memory.handle))]
-        return [*command.writes, *command.moves]
+        command.moves = moves = []
+        for memory in memories:
+            views = reference() if (reference := VIEWED.get(memory.key)) else None
+            if views and memory.kind not in ("host", "svm") and (moved := views.use(memory, memory.handle, self.era)):
+                moves.append(moved)
+        return [*command.writes, *moves]
 
     def _sort_events(self, command: Command, wait_for: Iterable[cl.Event]) -> list[cl.Event]:
         """Our own events become edges. The rest go to the driver, and hold back later commands if pending."""

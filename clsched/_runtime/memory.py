@@ -15,6 +15,7 @@ import numpy as np
 import pyopencl as cl
 
 from clsched._core.access import END, Region
+from clsched._core.views import Views
 from clsched._driver import calls
 
 HOST = 0
@@ -29,8 +30,9 @@ _get_info: Any = cl.MemoryObjectHolder.get_info
 
 _blocks: dict[int, Memory] = {}  # by handle: a pool puts a new wrapper round the same few
 
-VIEWED: set[int] = set()
-"""The storages that have had a sub-buffer or an image made on them. A handle that recurs only adds order."""
+_views: weakref.WeakValueDictionary[int, Views] = weakref.WeakValueDictionary()
+VIEWED: dict[int, Callable[[], Views | None]] = _views.data  # type: ignore[attr-defined]
+"""By storage, for those with a sub-buffer or an image on them. The bare dict, because every command looks at it."""
 
 on_new_storage: list[Callable[[int], None]] = []
 """Told of each handle that seems newly made. A guess, good enough for reports and never used to order."""
@@ -45,7 +47,9 @@ on_release: weakref.WeakSet[Any] = weakref.WeakSet()
 class Memory(Region):
     """What we know of a memory object. It is stored on the object, and does not keep it alive."""
 
-    __slots__ = ("handle", "size", "flags", "kind", "is_plain", "holds")
+    __slots__ = ("handle", "size", "flags", "kind", "is_plain", "holds", "views")
+
+    views: Views  # set on views and their parents, to keep it alive
 
     def __init__(self, region: Region, handle: int, size: int, flags: int, kind: str) -> None:
         self.key, self.start, self.end, self.name = region.key, region.start, region.end, region.name
@@ -108,7 +112,6 @@ def _describe_object(value: Any) -> Memory:
         parent = _buffer_under(value)
     if parent is not None:
         region: Region = describe(parent)
-        VIEWED.add(region.key)
         if kind == "buffer":
             start = region.start + _get_info(value, _INFO.OFFSET)
             region = Region(region.key, start, start + size)
@@ -124,6 +127,7 @@ def _describe_object(value: Any) -> Memory:
                 tell(handle)
     memory = Memory(region, handle, size, flags, kind)
     if parent is not None:
+        memory.views = _views.setdefault(memory.key, Views())
         memory.holds = 0  # or it might be released after its parent, against the program's order
     return memory
 

@@ -66,7 +66,7 @@ class Recording(Watcher):
         self.calls.append([])
         self._made.append(set())
         self._first_id = self._scheduler.planner.newest
-        self._scheduler.views.doubt()  # any command may come between two replays
+        self._scheduler.era = object()  # any command may come between two replays
 
     def _note(self, fault: str, remedy: str) -> None:
         self._fault = self._fault or f"{fault}. {remedy}."
