@@ -9,21 +9,13 @@ from __future__ import annotations
 
 import operator
 from bisect import bisect_left, bisect_right
-from typing import NamedTuple
 
 from clsched._core.access import END, Region
 
 MAX_VIEWS = 4096
 
-
-class _View(NamedTuple):
-    start: int
-    end: int
-    handle: int
-    era: object
-
-
-_start, _end = operator.attrgetter("start"), operator.attrgetter("end")
+_View = tuple[int, int, int, object]  # start, end, handle, era
+_start, _end = operator.itemgetter(0), operator.itemgetter(1)
 
 
 class Views:
@@ -31,20 +23,24 @@ class Views:
 
     def __init__(self) -> None:
         self._current: list[_View] = []  # disjoint, and in order
+        self._by_handle: dict[int, _View] = {}
 
     def use(self, region: Region, handle: int, era: object) -> Region | None:
         """Note a use through the object that covers `region`, and give the bytes that may move for it.
 
         A caller takes a new `era` whenever objects may have been used unseen.
         """
-        view, views = _View(region.start, region.end, handle, era), self._current
-        first, last = bisect_right(views, view.start, key=_end), bisect_left(views, view.end, key=_start)
-        displaced = views[first:last]
-        if displaced == [view]:
+        start, end = region.start, region.end
+        view, views = (start, end, handle, era), self._current
+        if self._by_handle.get(handle) == view:
             return None
+        first, last = bisect_right(views, start, key=_end), bisect_left(views, end, key=_start)
+        for low, high, other, _ in views[first:last]:
+            self._by_handle.pop(other, None)
+            if high != END:  # a displaced sub-buffer may move whole; a parent stays where it is
+                start, end = min(start, low), max(end, high)
         views[first:last] = [view]
+        self._by_handle[handle] = view
         if len(views) > MAX_VIEWS:  # what is not known counts as moving
-            views.clear()
-        # A displaced sub-buffer may move whole. A parent stays where it is.
-        moving = [view, *(other for other in displaced if other.end != END)]
-        return Region(region.key, min(map(_start, moving)), max(map(_end, moving)))
+            self._current, self._by_handle = [], {}
+        return region if (start, end) == view[:2] else Region(region.key, start, end)

@@ -111,7 +111,7 @@ class Dispatcher:
             views = reference() if (reference := VIEWED.get(memory.key)) else None
             if views and memory.kind not in ("host", "svm") and (moved := views.use(memory, memory.handle, self.era)):
                 moves.append(moved)
-        return [*command.writes, *moves]
+        return [*command.writes, *moves] if moves else command.writes
 
     def _sort_events(self, command: Command, wait_for: Iterable[cl.Event]) -> list[cl.Event]:
         """Our own events become edges. The rest go to the driver, and hold back later commands if pending."""
