@@ -74,6 +74,8 @@ class Machine:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             self.program = cl.Program(self.context, SOURCE).build("-DIMAGES" if self.has_images else "")
+        self.stall, self.idle = cl.Kernel(self.program, "add"), cl.Buffer(self.context, FLAGS.READ_WRITE, BYTES)
+        self.stall.set_args(self.idle, np.uint32(0), np.uint32(3 * self.slow))
 
 
 class Run:
@@ -81,7 +83,7 @@ class Run:
 
     def __init__(self, machine, seed, scheduled):
         self.machine, self.context, self.scheduled = machine, machine.context, scheduled
-        self.random = random.Random(seed)
+        self.random, self.stalls = random.Random(seed), random.Random(f"stalls {seed}")
         self.data = np.random.default_rng(seed)
         self.seen = []
         self.queue = self.make_queue()
@@ -364,11 +366,19 @@ class Run:
         if self.scheduled:
             tick.release()
 
+    def stall_a_lane(self):
+        """Behind the scheduler's back. It exposes work that the driver adds to a command on the command's queue."""
+        lanes = list(filter(None, self.queue._clsched.ring.lanes))
+        if lanes and self.stalls.random() < 0.4:
+            cl.enqueue_nd_range_kernel(self.stalls.choice(lanes), self.machine.stall, (1,), None)
+
     def execute(self):
         steps = [getattr(self, name) for name in sorted(vars(Run)) if name.startswith("do_")]
         chosen = [*self.random.sample(steps, self.random.randint(1, 5)), self.do_kernel]
         self.note(self.add(self.queue, (1,), None, self.places[0][1], np.uint32(1), np.uint32(self.machine.slow)))
         for _ in range(self.random.randint(4, 16)):
+            if self.scheduled and self.machine.is_nvidia:
+                self.stall_a_lane()
             self.random.choice(chosen)()
         self.open_gates()
         for _, buffer, _ in self.places:
