@@ -24,6 +24,7 @@ from clsched._driver import pocl
 from clsched._files import cache_dir
 
 WAYS = [[sys.executable], [sys.executable, "-m", "clsched", "run"]]
+PYTEST = ["-m", "pytest", "-q", "-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider"]
 BATCH = 8  # test functions in one process
 
 
@@ -60,6 +61,15 @@ def run(command, folder, timeout):
     return "passed" if done.returncode == 0 else f"exit code {done.returncode}"
 
 
+def collect(file, select):
+    """pytest is asked, because some test functions are generated."""
+    command = [sys.executable, *PYTEST, "--collect-only", "-k", select, file.name]
+    listing = subprocess.run(command, cwd=file.parent, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if listing.returncode not in (0, 5):  # 5: none is selected
+        sys.exit(f"pytest cannot collect {file.name}:\n{listing.stdout}{listing.stderr}")
+    return list(dict.fromkeys(re.findall(rf"^{file.name}::(\w+)", listing.stdout, re.MULTILINE)))
+
+
 def outcomes(python, file, functions, timeout):
     """Of an example, or of each case of some test functions."""
     if not functions:
@@ -67,8 +77,7 @@ def outcomes(python, file, functions, timeout):
     tests = [f"{file.name}::{function}" for function in functions]
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "report.xml")
-        options = ["-q", "-c", os.devnull, "--rootdir", ".", "-p", "no:cacheprovider", f"--junitxml={report}"]
-        ending = run([*python, "-m", "pytest", *options, *tests], file.parent, timeout)
+        ending = run([*python, *PYTEST, f"--junitxml={report}", *tests], file.parent, timeout)
         if report.exists() and ending in ("passed", "exit code 1"):
             return dict(cases(file, report))
     if len(functions) == 1:
@@ -94,7 +103,7 @@ def main():
     parser = argparse.ArgumentParser("python -m tests.compat")
     parser.add_argument("--source", type=Path, help="an unpacked pyopencl release, instead of a download")
     parser.add_argument("--tests", nargs="*", metavar="FILE", help="only these test files, and no examples")
-    parser.add_argument("-k", default="", metavar="REGEX", help="only the test functions that match")
+    parser.add_argument("-k", default="", help="only the test functions that match, as in pytest")
     parser.add_argument("--jobs", type=int, default=min(4, os.cpu_count() or 1), help="processes at a time")
     parser.add_argument("--timeout", type=float, default=1800, help="seconds for each process")
     options = parser.parse_args()
@@ -103,8 +112,7 @@ def main():
     files = [source / "test" / name for name in options.tests or ()] or sorted(source.glob("test/test_*.py"))
     jobs = []
     for file in files:
-        functions = dict.fromkeys(re.findall(r"^def (test_\w+)", file.read_text(), re.MULTILINE))
-        chosen = [function for function in functions if re.search(options.k, function)]
+        chosen = collect(file, options.k)
         jobs += [(file, chosen[at : at + BATCH]) for at in range(0, len(chosen), BATCH)]
     jobs += [] if options.tests else [(file, []) for file in sorted(source.glob("examples/*.py"))]
 
