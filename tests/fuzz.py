@@ -367,7 +367,7 @@ class Run:
             tick.release()
 
     def stall_a_lane(self):
-        """Behind the scheduler's back. It exposes work that the driver adds to a command on the command's queue."""
+        """Behind the scheduler's back. The driver may add work to a command that other lanes then need."""
         lanes = list(filter(None, self.queue._clsched.ring.lanes))
         if lanes and self.stalls.random() < 0.4:
             cl.enqueue_nd_range_kernel(self.stalls.choice(lanes), self.machine.stall, (1,), None)

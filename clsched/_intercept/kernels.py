@@ -102,7 +102,7 @@ def _set_arg_multi(self: Any, pairs: tuple[Any, ...]) -> None:
                     set_one(self, index, value)
                 elif isinstance(value, _scalar):
                     set_arg_bytes(self, index, value)
-                    self._clsched_bare = None  # this saves more than that does
+                    self._clsched_bare = None  # the bare invoker would pay for those
                 else:
                     set_plain(self, index, plain_value(value))
         else:
