@@ -60,15 +60,8 @@ class Bench:
         return self.calibration[microseconds]
 
     def time(self, name, work, finish, per, repeats=7, host_only=False):
-        """Microseconds for each of the `per` units in `work`, with or without the wait for the device."""
-        samples = []
         gc.collect()
-        for _ in range(2 if self.quick else repeats):
-            started = time.perf_counter()
-            work()
-            submitted = time.perf_counter()
-            finish()
-            samples.append(((submitted if host_only else time.perf_counter()) - started) * 1e6 / per)
+        samples = [time_once(work, finish, per, host_only) for _ in range(2 if self.quick else repeats)]
         self.record(name, samples, "us")
 
     def record(self, name, samples, unit):
@@ -81,6 +74,15 @@ class Bench:
         digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
         if self.digests.setdefault(work, digest) != digest:
             self.mismatches.append(f"{work}: {mode}")
+
+
+def time_once(work, finish, per, host_only=False):
+    """Microseconds for each of the `per` units in `work`, with or without the wait for the device."""
+    started = time.perf_counter()
+    work()
+    submitted = time.perf_counter()
+    finish()
+    return ((submitted if host_only else time.perf_counter()) - started) * 1e6 / per
 
 
 def download(queue, buffers):

@@ -2,7 +2,6 @@
 
 import itertools
 import multiprocessing
-import time
 
 import numpy as np
 import pyopencl as cl
@@ -11,7 +10,7 @@ from pyopencl.elementwise import ElementwiseKernel
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from benchmarks.harness import DECAY, Bench, download
+from benchmarks.harness import DECAY, Bench, download, time_once
 from clsched._cli.common import best_device
 
 _STAGE = "float v = x[i]; for (int r = 0; r < rounds; r++) v = fma(v, decay, 0.001f); y[i] = v"
@@ -77,14 +76,7 @@ class _Program:
         self.sample()
 
     def sample(self):
-        return _sample(self._work, self.queue, self._count)
-
-
-def _sample(work, queue, count):
-    started = time.perf_counter()
-    work()
-    queue.finish()
-    return (time.perf_counter() - started) * 1e6 / count
+        return time_once(self._work, self.queue.finish, self._count)
 
 
 def _serve_baselines(pipe, device_name, quick, calibration):
@@ -142,6 +134,6 @@ def scheduled(bench):
         bench.time(f"{name} phase: steady", work, queue.finish, count)
     samples = {name: [] for name in phases}
     for name, (work, count, _) in list(phases.items()) * 7:
-        samples[name].append(_sample(work, queue, count))
+        samples[name].append(time_once(work, queue.finish, count))
     for name in phases:
         bench.record(f"{name} phase: alternating", samples[name], "us")
