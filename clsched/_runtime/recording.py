@@ -73,8 +73,9 @@ class Recording(Watcher):
 
     def allocated(self, block: Any) -> None:
         if threading.get_ident() == self._thread:
-            self._made[-1].add(_root(describe(block)))
-            self.objects[describe(block).handle] = _keep(block)
+            memory = describe(block)
+            self._made[-1].add(_root(memory))
+            self.objects[memory.handle] = _keep(block)
 
     def released(self, value: Any) -> None:
         memory = known(value)
@@ -129,8 +130,8 @@ class Recording(Watcher):
         else:
             operands, objects = dict(detail.arguments), list(detail.arguments.values())
         for value in filter(is_memory, objects):
-            handle = describe(value).handle
-            self.objects.setdefault(handle, _keep(value))
+            if (handle := describe(value).handle) not in self.objects:
+                self.objects[handle] = _keep(value)
         for operand, value in operands.items():
             recorded.operands[operand] = self._freeze(recorded, operand, value)
         return recorded
