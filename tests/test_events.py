@@ -159,6 +159,20 @@ def test_a_queue_passes_through_while_the_device_keeps_up_and_resumes_behind_a_b
     assert lab.value(a) == 465
 
 
+def test_one_long_wait_among_short_ones_is_no_backlog(lab):
+    a, one, queue = lab.buffer(), lab.buffer(1), lab.queue
+    for _ in range(200):
+        event = lab.add(one, a)
+        while event.command_execution_status > 0:  # so that the wait is short
+            queue.flush()
+        event.wait()
+    passed = queue.statistics().passed_through
+    lab.add(one, a, slow=True).wait()
+    lab.add(one, a)
+    assert queue.statistics().passed_through == passed + 2
+    assert lab.value(a) == 202
+
+
 @pytest.mark.parametrize("typed", [False, True])
 def test_threads_may_share_a_queue_and_a_kernel(lab, typed):
     kernel, one, total = lab.kernel("add"), lab.buffer(1), lab.buffer()

@@ -24,6 +24,7 @@ class Pace:
         self._calm = 0
         self._stint_start = 0
         self._last_wait = (0, 0.0)
+        self.at_short_wait = 0  # `commands` at the last wait that was too short to be worth a call of `waited`
         self._if_false_alarm: float | None = None  # the patience before the last backlog
 
     def polled(self, keeping_up: bool, commands: int) -> bool:
@@ -42,7 +43,7 @@ class Pace:
         (before, since), self._last_wait = self._last_wait, (commands, ended)
         outstanding = commands - before
         is_long = ended - started >= max(LONG_WAIT, _EXTRA * outstanding)
-        if outstanding < 2 or not is_long or ended - since < SLOW * outstanding:
+        if commands - max(before, self.at_short_wait) < 2 or not is_long or ended - since < SLOW * outstanding:
             return False
         self._calm, self._if_false_alarm = 0, None
         return True

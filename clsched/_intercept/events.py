@@ -15,7 +15,7 @@ from clsched._runtime.command import Command
 from clsched._runtime.dispatcher import LOCK
 from clsched._runtime.flight import LIVE
 from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import Scheduler
+from clsched._runtime.scheduler import LAST_WAITED, Scheduler
 from clsched._runtime.watcher import WATCHED
 
 _RUNNING = cl.command_execution_status.RUNNING
@@ -55,6 +55,8 @@ def _waited_untracked(event: cl.Event, started: float) -> None:
         ring = Ring.of(event)
         if ring is not None and (scheduler := ring.owner()) is not None:
             scheduler.waited(0, started)
+    elif (scheduler := LAST_WAITED[0]()) is not None and scheduler.direct:
+        scheduler.pace.at_short_wait = scheduler.counts.scheduled + scheduler.counts.passed_through
 
 
 def get_info(self: cl.Event, param: int) -> Any:

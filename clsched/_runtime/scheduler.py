@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pyopencl as cl
@@ -31,6 +31,9 @@ _POLL_EVERY = 64
 _RETIRE_AT = 256
 
 SCHEDULERS: weakref.WeakSet[Scheduler] = weakref.WeakSet()
+
+LAST_WAITED: list[Callable[[], Scheduler | None]] = [lambda: None]
+"""The best guess at the queue of a wait that is too short to pay for finding out. A wrong one costs speed only."""
 
 
 class Scheduler(Waiter):
@@ -161,7 +164,7 @@ class Scheduler(Waiter):
         """After any host wait on this queue."""
         if self.refusal:
             raise Error(self.refusal)
-        counts = self.counts
+        counts, LAST_WAITED[0] = self.counts, self.ring.owner
         if self.pace.waited(started, time.perf_counter(), counts.scheduled + counts.passed_through):
             self.backlog_formed(is_certain=True)
         for watcher in self.watchers:
