@@ -260,14 +260,15 @@ def test_a_reissued_block_follows_its_last_use(lab):
 
 
 def test_a_recurring_handle_is_described_by_its_new_block(lab):
-    handles = set()
-    for blocks in (1, 2, 4) * 5:
+    first_size = {}
+    for blocks in (1, 2, 4) * 500:
         block = MemoryPool(ImmediateAllocator(lab.queue))(blocks * BYTES)
         lab.put(clsched.write(block, offset=(blocks - 1) * BYTES, size=BYTES), 1).wait()
-        handles.add(block.int_ptr)
+        if first_size.setdefault(block.int_ptr, blocks) < blocks:
+            break
         del block
-    if len(handles) == 15:
-        pytest.skip("the driver reused no handle")
+    else:
+        pytest.skip("the driver reused no handle for a larger block")
     with pytest.raises(clsched.Error, match="outside"):
         clsched.write(MemoryPool(ImmediateAllocator(lab.queue))(BYTES), size=4 * BYTES)
 
