@@ -10,7 +10,7 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._runtime.memory import VIEWED
+from clsched._runtime.memory import VIEWED, describe
 from tests.fuzz import overlapping
 from tests.helpers import Lab, N, orders
 
@@ -299,6 +299,15 @@ def test_held_blocks_are_capped_and_yield_to_a_collection(lab):
     after = pool.active_blocks
     gate.set_status(0)
     assert (held, after) == (3, 0)
+
+
+def test_a_launch_with_a_mark_spends_one_hold_of_each_buffer(lab):
+    a, b, c, d = buffers = [lab.buffer(1) for _ in range(4)]
+    before = describe(a).holds
+    lab.add(a, clsched.read_write(b))
+    lab.add(clsched.read(c), d)
+    assert [describe(buffer).holds for buffer in buffers] == [before - 1] * 4
+    assert (lab.value(b), lab.value(d)) == (2, 2)
 
 
 def test_kernels_do_not_keep_their_arguments_alive(lab):

@@ -114,12 +114,13 @@ class Binding:
         if detailed or not function.is_plain:
             return self._full_command(function)
 
-        # The usual launch: plain buffers, and no marks.
+        # The usual launch: plain buffers, and no marks. `_note` and `describe` are inlined for speed.
         values, to_hold, pairs = self.values, self.to_hold, iter(self.objects)
         for index in pairs:
             value = next(pairs)
             if (describer := DESCRIBERS[type(value)]) is None:
                 if type(value) is Mark:
+                    self.objects, self.to_hold = (index, value, *pairs), to_hold  # those before it are noted
                     return self._full_command(function)
                 values[index] = value
                 continue
