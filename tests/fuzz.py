@@ -392,8 +392,7 @@ class Run:
 
 
 def differs(machine, seed):
-    expected = Run(machine, seed, False).execute()
-    return Run(machine, seed, True).execute() != expected
+    return Run(machine, seed, False).execute() != Run(machine, seed, True).execute()
 
 
 def main():
