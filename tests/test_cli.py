@@ -115,14 +115,8 @@ def test_a_shuffle_shows_a_hidden_dependency_the_same_way_every_time(app):
 
 
 def test_a_shuffle_keeps_the_results_of_right_programs():
-    code = """if True:
-        import pyopencl as cl, clsched._driver.calls
-        from tests.fuzz import Machine, best_device, differs
-        cl.CommandQueue = clsched._driver.calls.Queue  # the runs to compare with stay plain
-        machine = Machine(best_device())
-        print([seed for seed in range(40) if differs(machine, seed)])
-    """
-    assert cli("check", "--shuffle", "3", "-", input=code).stdout == "[]\n"
+    done = cli("check", "--shuffle", "3", "-", input="from tests.fuzz import compare; compare(range(40))")
+    assert re.search(r"0 findings in \d{3,} launches, shuffled", done.stderr)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "latin-1", "utf-16"])

@@ -63,9 +63,8 @@ MUTANTS = {
 }
 
 
-def test_random_programs_give_the_same_bits(device):
-    machine = fuzz.Machine(device)
-    assert [seed for seed in range(300) if fuzz.differs(machine, seed)] == []
+def test_random_programs_give_the_same_bits():
+    assert "300 programs gave the same bits" in python("-m", "tests.fuzz", "--programs", "300").stdout
 
 
 @pytest.mark.usefixtures("needs_overlap")
@@ -73,8 +72,8 @@ def test_random_programs_give_the_same_bits(device):
 def test_the_fuzzer_catches_a_missing_rule(rule, tmp_path):
     file, text, replacement = MUTANTS[rule]
     shutil.copytree(Path(clsched.__file__).parent, tmp_path / "clsched", ignore=shutil.ignore_patterns("*.pyc"))
-    shutil.copy(fuzz.__file__, tmp_path)
+    shutil.copytree(Path(fuzz.__file__).parent, tmp_path / "fuzz", ignore=shutil.ignore_patterns("*.pyc"))
     path = tmp_path / "clsched" / file
     assert path.read_text().count(text) == 1
     path.write_text(path.read_text().replace(text, replacement))
-    assert "gives another result" in python("fuzz.py", "--programs", "4000", cwd=tmp_path, check=False).stdout
+    assert "gives another result" in python("-m", "fuzz", "--programs", "4000", cwd=tmp_path, check=False).stdout

@@ -1,0 +1,30 @@
+"""Turns a seed into a sequence of steps, and runs it."""
+
+import hashlib
+
+import numpy as np
+
+from . import ordering
+from .run import Run
+
+STEPS = [step for name, step in sorted(vars(ordering).items()) if name.startswith("do_")]
+
+
+def choose_steps(run):
+    """Repeat a few kinds of step, so that each meets itself and the others often."""
+    kinds = [*run.random.sample(STEPS, run.random.randint(1, 5)), ordering.do_kernel]
+    return run.random.choices(kinds, k=run.random.randint(4, 16))
+
+
+def digest(machine, seed):
+    """Run a program, and return a hash of all that its host saw."""
+    run = Run(machine, seed)
+    run.note(run.add(run.queue, (1,), None, run.places[0][1], np.uint32(1), np.uint32(machine.slow)))
+    try:
+        for step in choose_steps(run):
+            if run.scheduled and machine.is_nvidia:
+                run.stall_a_lane()
+            step(run)
+    finally:
+        run.open_gates()  # after an error too, or the destructors would wait for ever
+    return hashlib.sha256(b"".join(run.results())).hexdigest()

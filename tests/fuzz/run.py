@@ -1,0 +1,103 @@
+"""The state that a program's steps work on."""
+
+import random
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pyopencl.tools
+
+import clsched
+
+from .machine import BYTES, FLAGS, N, overlapping
+
+
+class Run:
+    """The queues, memory and random choices of one program on one side."""
+
+    def __init__(self, machine, seed):
+        self.machine, self.context, self.scheduled = machine, machine.context, machine.scheduled
+        self.random, self.stalls = random.Random(seed), random.Random(f"stalls {seed}")
+        self.data = np.random.default_rng(seed)
+        self.seen = []  # every array that the host has looked at
+        self.queue = self.make_queue()
+        self.other = self.make_queue() if self.random.random() < 0.5 else cl.CommandQueue(self.context)
+        self.mix, self.add = (cl.Kernel(machine.program, name) for name in ("mix3", "add"))
+        if self.random.random() < 0.5:
+            self.mix.set_scalar_arg_dtypes([None, np.uint32] * 3 + [np.uint32] * 2)
+
+        # A place is (what it must not share a kernel with, memory, offset in elements).
+        self.parent = self.buffer(4)
+        self.places = [(f"buffer {n}", self.buffer(), 0) for n in range(3)]
+        self.places.append(("buffer 0", cl.Buffer.from_int_ptr(self.places[0][1].int_ptr), 0))
+        self.places += [("parent", self.parent, n * N) for n in range(2)]
+        self.places += [("parent", part, 0) for part in overlapping(self.parent, (0, BYTES, BYTES // 2), BYTES)]
+        machine.pinned[:] = self.values()
+        self.hosts = [self.values(), machine.pinned]
+        self.host_use = [-1] * len(self.hosts)  # the last event that touches each
+        self.events = []
+        self.gates = []
+        self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
+        self.arrays = [cla.to_device(self.queue, self.values(), self.pool) for _ in range(2)]
+        self.images = self.svm = None
+
+    def make_queue(self):
+        lanes = self.random.choice([2, 3, 4, 8, 32])
+        return clsched.CommandQueue(self.context, lanes=lanes) if self.scheduled else cl.CommandQueue(self.context)
+
+    def values(self, blocks=1):
+        return self.data.integers(0, 1 << 32, blocks * N, np.uint32)
+
+    def buffer(self, blocks=1, flag=FLAGS.COPY_HOST_PTR):
+        return cl.Buffer(self.context, FLAGS.READ_WRITE | flag, hostbuf=self.values(blocks))
+
+    def rounds(self):
+        return np.uint32(self.random.choice([0, 0, self.machine.slow // 8, self.machine.slow]))
+
+    def pick(self, count):
+        """Places that may share a command: OpenCL leaves other overlaps within one undefined."""
+        while True:
+            places = [self.random.choice(self.places) for _ in range(count)]
+            if all(a is b or a[0] != b[0] for a in places for b in places):
+                return places
+
+    def arguments(self, places=None):
+        a, b, out = places or self.pick(3)
+        salt = np.uint32(self.random.getrandbits(32))
+        return [a[1], np.uint32(a[2]), b[1], np.uint32(b[2]), out[1], np.uint32(out[2]), salt, self.rounds()]
+
+    def note(self, event, host=None):
+        if host is not None:
+            self.host_use[host] = len(self.events)
+        self.events.append(event)
+        return event
+
+    def open_gates(self):
+        """Before anything that blocks."""
+        while self.gates:
+            self.gates.pop().set_status(cl.command_execution_status.COMPLETE)
+
+    def waited_for(self, index):
+        """The host may now read and change every array that no later command uses."""
+        for host, last_use in zip(self.hosts, self.host_use, strict=True):
+            if last_use <= index:
+                self.seen.append(host.copy())
+                host += 1
+
+    def stall_a_lane(self):
+        """Behind the scheduler's back. The driver may add work to a command that other lanes then need."""
+        lanes = list(filter(None, self.queue._clsched.ring.lanes))
+        if lanes and self.stalls.random() < 0.4:
+            cl.enqueue_nd_range_kernel(self.stalls.choice(lanes), self.machine.stall, (1,), None)
+
+    def results(self):
+        """End the program, and return all that the host has seen."""
+        self.open_gates()
+        for _, buffer, _ in self.places:
+            self.seen.append(np.empty(buffer.size // 4, np.uint32))
+            cl.enqueue_copy(self.queue, self.seen[-1], buffer)
+        self.seen += [array.get() for array in self.arrays] + self.hosts
+        self.queue.finish()
+        self.other.finish()
+        del self.places  # sub-buffers before their parent
+        return [array.tobytes() for array in self.seen]
