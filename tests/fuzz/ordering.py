@@ -221,29 +221,48 @@ def do_threads(run):
             act(thread)
 
 
-def do_tick(run):
-    run.open_gates()
-    salt = (clsched.Parameter if run.scheduled else SimpleNamespace)(value=np.uint32(1))
+class PlainTick:
+    """The reference's tick, which calls the step again for each replay."""
+
+    def __init__(self, step):
+        self.step = step
+        self.replay(2)
+
+    def replay(self, times):
+        for _ in range(times):
+            self.step()
+
+    def release(self):
+        pass
+
+
+def capture(run):
+    """Return a tick of a few launches and perhaps a fill, and the salt that they share."""
+    queue, kernel, scheduled = run.queue, run.mix, run.scheduled  # a tick that held `run` would make a cycle
+    salt = clsched.Parameter(np.uint32(1)) if scheduled else SimpleNamespace(value=np.uint32(1))
     launches = [run.arguments() for _ in range(run.random.randint(2, 6))]
     _, filled, _ = run.random.choice(run.places)
     fill_at = run.random.randrange(2 * len(launches))
 
     def step():
         for index, arguments in enumerate(launches):
-            arguments[SALT] = salt if run.scheduled else salt.value
-            run.mix(run.queue, (1,), None, *arguments)
+            arguments[SALT] = salt if scheduled else salt.value
+            kernel(queue, (1,), None, *arguments)
             if index == fill_at:
-                cl.enqueue_fill_buffer(run.queue, filled, np.uint32(9), 0, 64)
+                cl.enqueue_fill_buffer(queue, filled, np.uint32(9), 0, 64)
 
-    tick = run.queue.capture(step) if run.scheduled else (step(), step())
+    return queue.capture(step) if scheduled else PlainTick(step), salt
+
+
+def do_tick(run):
+    """Replay the program's tick. A capture is costly, so a new one is rare."""
+    run.open_gates()
+    if run.tick is None or run.random.random() < 0.15:
+        if run.tick is not None:
+            run.tick.release()
+        run.tick, run.tick_salt = capture(run)
     for _ in range(run.random.randint(1, 3)):
         if run.random.random() < 0.5:
             do_kernel(run)
-        salt.value, times = np.uint32(run.random.getrandbits(32)), run.random.randint(1, 2)
-        if run.scheduled:
-            tick.replay(times)
-        else:
-            for _ in range(times):
-                step()
-    if run.scheduled:
-        tick.release()
+        run.tick_salt.value = np.uint32(run.random.getrandbits(32))
+        run.tick.replay(run.random.randint(1, 2))

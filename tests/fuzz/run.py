@@ -9,7 +9,12 @@ import pyopencl.tools
 
 import clsched
 
-from .machine import BYTES, FLAGS, N, overlapping
+from .machine import BYTES, FLAGS, MIX_TYPES, N, overlapping
+
+
+def may_share(places):
+    """Whether these places may be in one command: OpenCL leaves other overlaps within one undefined."""
+    return all(a is b or a[0] != b[0] for a in places for b in places)
 
 
 class Run:
@@ -24,7 +29,7 @@ class Run:
         self.other = self.make_queue() if self.random.random() < 0.5 else cl.CommandQueue(self.context)
         self.mix, self.add = (cl.Kernel(machine.program, name) for name in ("mix3", "add"))
         if self.random.random() < 0.5:
-            self.mix.set_scalar_arg_dtypes([None, np.uint32] * 3 + [np.uint32] * 2)
+            self.mix.set_scalar_arg_dtypes(MIX_TYPES)
 
         # A place is (what it must not share a kernel with, memory, offset in elements).
         self.parent = self.buffer(4)
@@ -36,10 +41,12 @@ class Run:
         self.hosts = [self.values(), machine.pinned]
         self.host_use = [-1] * len(self.hosts)  # the last event that touches each
         self.events = []
-        self.gates = []
+        self.gates = []  # user events that are not yet set
+        self.kept = []  # (a burst's event that is still to be used, a buffer that was written before it)
+        self.proofs = []  # those buffers, which must outlive the gates
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
         self.arrays = [cla.to_device(self.queue, self.values(), self.pool) for _ in range(2)]
-        self.images = self.svm = None
+        self.images = self.svm = self.tick = self.tick_salt = None
 
     def make_queue(self):
         lanes = self.random.choice([2, 3, 4, 8, 32])
@@ -54,17 +61,23 @@ class Run:
     def rounds(self):
         return np.uint32(self.random.choice([0, 0, self.machine.slow // 8, self.machine.slow]))
 
-    def pick(self, count):
-        """Places that may share a command: OpenCL leaves other overlaps within one undefined."""
+    def pick(self, count, among=None):
+        """Places that may share a command."""
         while True:
-            places = [self.random.choice(self.places) for _ in range(count)]
-            if all(a is b or a[0] != b[0] for a in places for b in places):
+            places = self.random.choices(among or self.places, k=count)
+            if may_share(places):
                 return places
 
-    def arguments(self, places=None):
+    def arguments(self, places=None, rounds=None):
+        """Arguments for `mix3`."""
         a, b, out = places or self.pick(3)
-        salt = np.uint32(self.random.getrandbits(32))
-        return [a[1], np.uint32(a[2]), b[1], np.uint32(b[2]), out[1], np.uint32(out[2]), salt, self.rounds()]
+        salt, rounds = np.uint32(self.random.getrandbits(32)), self.rounds() if rounds is None else np.uint32(rounds)
+        return [a[1], np.uint32(a[2]), b[1], np.uint32(b[2]), out[1], np.uint32(out[2]), salt, rounds]
+
+    def backlog(self):
+        """Enqueue a few short launches, so that the next command is likely to wait in the window."""
+        for _ in range(self.random.choice([0, 1, 4])):
+            self.machine.typed_mix(self.queue, (1,), None, *self.arguments(rounds=0))
 
     def note(self, event, host=None):
         if host is not None:
@@ -99,5 +112,8 @@ class Run:
         self.seen += [array.get() for array in self.arrays] + self.hosts
         self.queue.finish()
         self.other.finish()
+        if self.tick is not None:
+            self.tick.release()
+            self.tick = None
         del self.places  # sub-buffers before their parent
         return [array.tobytes() for array in self.seen]

@@ -1,0 +1,88 @@
+"""Long runs of short commands, which fill windows and reach the limit on commands in flight."""
+
+import numpy as np
+import pyopencl as cl
+
+from .machine import BYTES, N
+
+
+def burst_length(run, seed):
+    """Commands in the program's burst, if any. They are costly, so the seed gives each length its exact share."""
+    if seed % 128 == 64:
+        return 1500
+    if seed % 8 == 0:
+        return run.random.randint(257, 600)
+    if seed % 8 == 4:
+        return run.random.randint(20, 256)
+    return 0
+
+
+def small_copy(run, source, target):
+    """Copy a few elements, in a line or a rectangle. A whole block would erase the signs of an earlier fault."""
+    start, end = (4 * (place[2] + run.random.randrange(N // 2)) for place in (source, target))
+    if run.random.random() < 0.5:
+        size = 4 * run.random.randint(1, 16)
+        return cl.enqueue_copy(run.queue, target[1], source[1], byte_count=size, src_offset=start, dst_offset=end)
+    return cl.enqueue_copy(
+        run.queue, target[1], source[1], src_origin=(start % 32, start // 64), dst_origin=(end % 32, end // 128),
+        region=(4 * run.random.randint(1, 8), run.random.randint(1, 3)), src_pitches=(64,), dst_pitches=(128,),
+    )  # fmt: skip
+
+
+def small_fill(run, target):
+    pattern = np.frombuffer(run.random.randbytes(run.random.choice([1, 2, 4, 8, 16, 32])), np.uint8)
+    offset = 4 * target[2] + 32 * run.random.randrange(BYTES // 32 - 1)
+    return cl.enqueue_fill_buffer(run.queue, target[1], pattern, offset, run.random.choice([32, 64]))
+
+
+def short_command(run, kernel, places, rounds):
+    """Enqueue a launch, a copy or a fill. Only a launch can take `rounds`."""
+    kind, (a, b, out) = 1 if rounds else run.random.random(), run.pick(3, places)
+    if kind < 0.12:
+        return small_fill(run, out)
+    if kind < 0.3 and a is not out:
+        return small_copy(run, a, out)
+    if 0.3 <= kind < 0.31:
+        return kernel(run.queue, (0,), None, *run.arguments([a, b, out], 0), allow_empty_ndrange=True)
+    return kernel(run.queue, (1,), None, *run.arguments([a, b, out], rounds))
+
+
+def use_event(run, event, proof):
+    """Rely on a kept event for `proof`, which was written before its command and is not used after it."""
+    run.open_gates()
+    how = run.random.choice(["wait", "wait_for_events", "poll", "pass on"])
+    if how == "wait":
+        event.wait()
+    elif how == "wait_for_events":
+        cl.wait_for_events([event])
+    else:
+        run.queue.flush()
+        while how == "poll" and event.command_execution_status > 0:
+            pass
+    run.seen.append(np.empty(N, np.uint32))
+    cl.enqueue_copy(run.other, run.seen[-1], proof, wait_for=[event] if how == "pass on" else None)
+
+
+def burst(run, length):
+    """Enqueue `length` commands, a few of them slow, and keep a few of their events for `use_event`."""
+    if run.machine.is_nvidia or run.random.random() < 0.7:  # NVIDIA's enqueue may block once a queue is deep
+        run.open_gates()
+    own = [(f"burst {n}", run.buffer(), 0) for n in range(run.random.choice([0, 2, 12]))]
+    run.places += own
+    places = run.random.choice([run.places, own or run.places, run.random.sample(run.places, 2)])
+    kernel = run.mix if run.random.random() < 0.3 else run.machine.typed_mix
+    slow = {run.random.randrange(length): run.machine.slow for _ in range(run.random.randint(1, 4))}
+    if length > 1000:  # hold the rest back until too many are in flight
+        slow[0] = 60 * run.machine.slow
+    proofs = {run.random.randrange(length): run.buffer() for _ in range(run.random.randint(1, 4))}
+    run.proofs += proofs.values()
+    use_at = run.random.randrange(length) if length < 256 else None  # a wait would empty the window
+    for index in range(length):
+        if index in proofs:
+            run.add(run.queue, (1,), None, proofs[index], np.uint32(1), run.rounds())
+            run.kept.append((short_command(run, kernel, places, slow.get(index, 0)), proofs[index]))
+            run.note(run.kept[-1][0])
+        else:
+            short_command(run, kernel, places, slow.get(index, 0))
+        if index == use_at and run.kept:
+            use_event(run, *run.kept.pop())
