@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 
-from .machine import BYTES, N
+from .machine import BYTES, SALT, N
 
 
 def burst_length(run, seed):
@@ -35,16 +35,17 @@ def small_fill(run, target):
     return cl.enqueue_fill_buffer(run.queue, target[1], pattern, offset, run.random.choice([32, 64]))
 
 
-def short_command(run, kernel, places, rounds):
-    """Enqueue a launch, a copy or a fill. Only a launch can take `rounds`."""
-    kind, (a, b, out) = 1 if rounds else run.random.random(), run.pick(3, places)
+def short_command(run, kernel, choices, rounds):
+    """Enqueue a launch, a copy or a fill on one of the `choices`. Only a launch can take `rounds`."""
+    kind, ((a, _, out), arguments) = 1 if rounds else run.random.random(), run.random.choice(choices)
     if kind < 0.12:
         return small_fill(run, out)
     if kind < 0.3 and a is not out:
         return small_copy(run, a, out)
+    arguments[SALT:] = np.uint32(run.random.getrandbits(32)), np.uint32(rounds)
     if 0.3 <= kind < 0.31:
-        return kernel(run.queue, (0,), None, *run.arguments([a, b, out], 0), allow_empty_ndrange=True)
-    return kernel(run.queue, (1,), None, *run.arguments([a, b, out], rounds))
+        return kernel(run.queue, (0,), None, *arguments, allow_empty_ndrange=True)
+    return kernel(run.queue, (1,), None, *arguments)
 
 
 def use_event(run, event, proof):
@@ -70,19 +71,24 @@ def burst(run, length):
     own = [(f"burst {n}", run.buffer(), 0) for n in range(run.random.choice([0, 2, 12]))]
     run.places += own
     places = run.random.choice([run.places, own or run.places, run.random.sample(run.places, 2)])
-    kernel = run.mix if run.random.random() < 0.3 else run.machine.typed_mix
+    choices = [(three, run.arguments(three)) for three in (run.pick(3, places) for _ in range(24))]
+    is_untyped = run.random.random() < 0.4 and run.scheduled  # unpatched, such a call is slow
+    kernel = run.machine.untyped_mix if is_untyped else run.machine.typed_mix
     slow = {run.random.randrange(length): run.machine.slow for _ in range(run.random.randint(1, 4))}
     if length > 1000:  # hold the rest back until too many are in flight
         slow[0] = 60 * run.machine.slow
     proofs = {run.random.randrange(length): run.buffer() for _ in range(run.random.randint(1, 4))}
     run.proofs += proofs.values()
     use_at = run.random.randrange(length) if length < 256 else None  # a wait would empty the window
+    if run.machine.is_nvidia:  # there, a buffer's first use waits for running kernels
+        for buffer in [*proofs.values(), *(place[1] for place in own)]:
+            run.add(run.queue, (1,), None, buffer, np.uint32(1), np.uint32(0))
     for index in range(length):
         if index in proofs:
             run.add(run.queue, (1,), None, proofs[index], np.uint32(1), run.rounds())
-            run.kept.append((short_command(run, kernel, places, slow.get(index, 0)), proofs[index]))
+            run.kept.append((short_command(run, kernel, choices, slow.get(index, 0)), proofs[index]))
             run.note(run.kept[-1][0])
         else:
-            short_command(run, kernel, places, slow.get(index, 0))
+            short_command(run, kernel, choices, slow.get(index, 0))
         if index == use_at and run.kept:
             use_event(run, *run.kept.pop())

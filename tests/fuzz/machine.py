@@ -113,6 +113,8 @@ class Machine:
         queue = cl.CommandQueue(self.context)
         self.pinned = clsched.pinned_empty(queue, N, np.uint32) if scheduled else plain_pinned(queue)
         self.slow = 40_000 if device.type & cl.device_type.GPU else 300_000
+        if not scheduled:
+            self.slow = 8  # no result depends on it, and an in-order queue has no race to show
         has_doubles = "cl_khr_fp64" in device.extensions
         options = ["-DIMAGES"] * self.has_images + ["-DDOUBLES"] * has_doubles
         with warnings.catch_warnings():
