@@ -3,7 +3,6 @@
 python -m benchmarks.limits
 """
 
-import math
 import resource
 import subprocess
 import sys
@@ -62,10 +61,10 @@ USUAL = {lanes: 6, in_flight: 4000, tick: 10_000, segments: 4096, trace: 50_000}
 
 def measure(name, size):
     bench = Bench(best_device(), quick=False)
+    kernel = bench.kernel()  # starts the driver, ahead of the cap
     resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
     queue = clsched.CommandQueue(bench.context)
-    queue._clsched.pace.patience = math.inf
-    kernel, (shared, *outs) = bench.kernel(), bench.buffers(9, 1 << 16)
+    shared, *outs = bench.buffers(9, 1 << 16)
 
     def launch(queue, out=None, offset=None):
         outs.append(outs.pop(0))

@@ -1,11 +1,11 @@
 """Makes and drops buffers, sub-buffers, kernels, ticks and queues all along, and watches what the process holds.
 
-python -m benchmarks.soak --commands 10000000
+python -m benchmarks.soak --commands 100000000
 """
 
 import argparse
 import gc
-import math
+import itertools
 import random
 import sys
 import threading
@@ -19,30 +19,32 @@ import clsched
 from benchmarks.harness import resident_megabytes
 from clsched._cli.common import best_device
 from clsched._driver import pocl
-from clsched._runtime.flight import LIVE
 
 SOURCE = "kernel void count(global int *one, global int *total) { total[0] += one[0]; }"
-BYTES, LAUNCHES, CHECKPOINTS = 1024, 1000, 10
+BYTES, CHECKPOINTS = 1024, 10
+KERNELS, SOURCES, LAUNCHES = 4, 5, 500  # kernels in a churn, new buffers for each kernel, launches for each buffer
 MAX_GROWTH = 20  # MB, from the third checkpoint on
+MAX_MORE_IN_FLIGHT = 1000  # commands; finished ones may retire late, but not pile up
 
 
-def churn(queue, program, chance):
-    """About a thousand commands on objects that are all gone afterwards. Every launch adds 1 somewhere."""
+def churn(queue, program, chance, capture):
+    """Run about 10,000 commands on objects that are all gone afterwards. Every launch adds 1 somewhere."""
     context, pool = queue.context, cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
     one = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ones(BYTES // 4, np.int32))
     totals = np.zeros((8, BYTES // 4), np.int32)
     parent = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=totals)
     parts = [parent.get_sub_region(at * BYTES, BYTES) for at in range(8)]
-    kernel = cl.Kernel(program, "count")
-    for launch in range(LAUNCHES):
-        source = one
-        if launch % 50 == 0:
-            kernel = cl.Kernel(program, "count")
-            source = pool(BYTES) if launch % 100 else cl.Buffer(context, cl.mem_flags.READ_WRITE, BYTES)
+    for _ in range(KERNELS):
+        kernel = cl.Kernel(program, "count")
+        if chance.random() < 0.5:
+            kernel.set_scalar_arg_dtypes([None, None])
+        for _ in range(SOURCES):
+            source = pool(BYTES) if chance.random() < 0.5 else cl.Buffer(context, cl.mem_flags.READ_WRITE, BYTES)
             cl.enqueue_copy(queue, source, one)
-        kernel(queue, (1,), None, source, chance.choice(parts))
-    expected = LAUNCHES
-    if chance.random() < 0.1:
+            for part in chance.choices(parts, k=LAUNCHES):
+                kernel(queue, (1,), None, source, part)
+    expected = KERNELS * SOURCES * LAUNCHES
+    if capture:
         queue.capture(lambda: [kernel(queue, (1,), None, one, part) for part in parts]).replay(3)
         expected += 5 * len(parts)
     cl.enqueue_copy(queue, totals, parent)
@@ -65,27 +67,28 @@ def main():
     context, chance = cl.Context([best_device()]), random.Random(0)
     program = cl.Program(context, SOURCE).build()
     lasting = clsched.CommandQueue(context)
-    lasting._clsched.pace.patience = math.inf  # or kernels this short would bypass the scheduler
+    churns = itertools.count()
     rows, done, started = [], 0, time.perf_counter()
-    print(f"{context.devices[0].name}\n    commands  seconds      MB  threads  live events  Python objects")
+    print(f"{context.devices[0].name}\n    commands  seconds      MB  threads    in flight  Python objects")
     for checkpoint in range(1, CHECKPOINTS + 1):
         while done < wanted * checkpoint / CHECKPOINTS:
-            queue = lasting if chance.random() < 0.8 else clsched.CommandQueue(context)
+            number = next(churns)
+            queue = clsched.CommandQueue(context) if number % 5 == 1 else lasting
             before = queue.statistics().commands
-            churn(queue, program, chance)
+            churn(queue, program, chance, capture=number % 9 == 0)
             done += queue.statistics().commands - before
-        del queue
+        queue = None
         gc.collect()
-        rows.append((resident_megabytes(), threads(), len(LIVE), len(gc.get_objects())))
+        rows.append((resident_megabytes(), threads(), lasting.statistics().in_flight, len(gc.get_objects())))
         print(
             f"{done:12,} {time.perf_counter() - started:8.1f}",
             "{:7.1f} {:8} {:12} {:15,}".format(*rows[-1]),
             flush=True,
         )
-    memory, extra_threads, events, _ = (max(column[2:]) - column[2] for column in zip(*rows, strict=True))
-    is_flat = memory < MAX_GROWTH and extra_threads <= 0 and events <= 0
+    memory, extra_threads, in_flight, _ = (max(column[2:]) - column[2] for column in zip(*rows, strict=True))
+    is_flat = memory < MAX_GROWTH and extra_threads <= 0 and in_flight <= MAX_MORE_IN_FLIGHT
     verdict = "flat" if is_flat else "GROWING"
-    print(f"{verdict}: memory {memory:+.1f} MB, threads {extra_threads:+}, live events {events:+}")
+    print(f"{verdict}: memory {memory:+.1f} MB, threads {extra_threads:+}, in flight {in_flight:+}")
     return 0 if is_flat else 1
 
 
