@@ -12,7 +12,9 @@ from clsched._inference.source import gather
 from tests.corpus import pyopencl_programs
 
 
-def scheduled(bench):
+def run(bench):
+    if not bench.wants("analysis"):
+        return
     programs, compiler = pyopencl_programs(bench.context), DeviceCompiler(bench.context, [bench.device])
     with tempfile.TemporaryDirectory() as folder, mock.patch.dict("os.environ", CLSCHED_CACHE_DIR=folder):
         for name in ("cold", "from disk"):

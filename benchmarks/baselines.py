@@ -1,22 +1,17 @@
-"""Other ways to run a shape, in plain pyopencl. Each gives (run one tick, the queues to finish)."""
+"""Other ways to overlap a shape in plain pyopencl, beside clsched; microseconds per command.
+
+Each way gives (run one tick, the queues to finish).
+"""
 
 from collections import defaultdict
+from functools import partial
 
 import pyopencl as cl
 
-
-def on_queue(queue, launches):
-    """As users write it."""
-
-    def tick():
-        for launch in launches:
-            launch.kernel(queue, launch.size, None, *launch.arguments)
-
-    return tick, [queue]
-
-
-def in_order(context, launches):
-    return on_queue(cl.CommandQueue(context), launches)
+import clsched
+from benchmarks import shapes, turns
+from benchmarks.graphs import SHAPES, written
+from benchmarks.harness import download, repeat, time_once
 
 
 def _with_hazards(queues, launches, flush):
@@ -81,8 +76,28 @@ def by_hand(context, launches):
 
 
 BASELINES = {
-    "one queue": in_order,
     "out-of-order": out_of_order,
     "round-robin": round_robin,
     "by hand": by_hand,
 }
+
+
+def _trial(bench, name, way):
+    make, ticks = SHAPES[name]
+    launches, ticks = make(bench), 1 if bench.quick else ticks
+    step, queues = way(bench.context, launches)
+
+    def finish():
+        for queue in queues:
+            queue.finish()
+
+    repeat(step, shapes.CAPTURED_STEPS)()
+    sample = partial(time_once, repeat(step, ticks), finish, len(launches) * ticks)
+    return turns.Trial(sample, lambda: download(queues[0], written(launches)))
+
+
+def run(bench):
+    for name in SHAPES:
+        sides = {side: turns.plain(_trial, name, way) for side, way in BASELINES.items()}
+        sides["clsched, beside baselines"] = turns.patched(shapes.shape, clsched.CommandQueue, *SHAPES[name])
+        turns.compare(bench, name, sides, turns=5)

@@ -14,7 +14,7 @@ extern "C" __global__ void spin(float *shared, float *other, float *out, int rou
 """
 
 
-def plain(bench):
+def run(bench):
     if "NVIDIA" not in bench.device.vendor:
         return
     try:
@@ -24,6 +24,8 @@ def plain(bench):
     kernel = cupy.RawKernel(SOURCE, "spin")
     shared, *outs = (cupy.asarray(np.random.default_rng(0).random(bench.items, np.float32)) for _ in range(129))
     for microseconds in (200, 60):
+        if not bench.wants(f"fan-out {microseconds}"):
+            continue
         for mode, width in (("one CUDA stream", 1), ("CUDA graph", 32)):
             main, *streams = (cupy.cuda.Stream(non_blocking=True) for _ in range(width + 1))
             arguments = [(shared, shared, out, bench.rounds(microseconds), DECAY) for out in outs]

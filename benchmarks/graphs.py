@@ -1,5 +1,6 @@
 """The graph shapes. Each is one tick's launches, with what a person would know to place them by hand."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,17 @@ class Launch(NamedTuple):
     reads: list
     writes: list
     lane: int
+
+
+def launch_all(queue, launches):
+    """Enqueue one tick, as users write it."""
+    for launch in launches:
+        launch.kernel(queue, launch.size, None, *launch.arguments)
+
+
+def written(launches):
+    """The buffers that hold a shape's result."""
+    return list({id(buffer): buffer for launch in launches for buffer in launch.writes}.values())
 
 
 def _spin(bench, kernel, microseconds, shared, other, out, lane, items=None):
@@ -83,14 +95,18 @@ def demo(bench, source=simulation.SOURCE):
     return launches
 
 
+def demo_without_const(bench):
+    """The demo, where only the analysis can tell which arguments are read-only."""
+    return demo(bench, simulation.SOURCE.replace("const ", ""))
+
+
 SHAPES = {  # name: (launches, ticks in one timing)
-    "fan-out 200": (lambda bench: fan_out(bench, 200), 8),
-    "fan-out 60": (lambda bench: fan_out(bench, 60), 16),
-    "one chain": (lambda bench: chains(bench, 1, 128, 60), 6),
-    "16 chains": (lambda bench: chains(bench, 16, 16, 200), 4),
+    "fan-out 200": (partial(fan_out, microseconds=200), 8),
+    "fan-out 60": (partial(fan_out, microseconds=60), 16),
+    "one chain": (partial(chains, count=1, length=128, microseconds=60), 6),
+    "16 chains": (partial(chains, count=16, length=16, microseconds=200), 4),
     "fork-join": (fork_join, 4),
     "stencil": (stencil, 24),
     "chip-filling": (chip_filling, 6),
     "demo": (demo, 4),
-    "demo without const": (lambda bench: demo(bench, simulation.SOURCE.replace("const ", "")), 4),
 }

@@ -1,7 +1,8 @@
 """Timing, and the kernel of known duration that most suites use."""
 
+import functools
 import gc
-import hashlib
+import json
 import resource
 import statistics
 import time
@@ -23,15 +24,31 @@ ITEMS = 4096
 
 
 class Bench:
-    def __init__(self, device, quick):
-        self.device, self.quick = device, quick
-        self.context = cl.Context([device])
+    """What a suite works with: the device, the options of the run, and the figures so far.
+
+    With `report`, that file always holds the figures so far, so that a crash loses none.
+    """
+
+    def __init__(self, device, quick, only=(), program_rounds=None, report=None):
+        self.device, self.quick, self.only, self.program_rounds = device, quick, only, program_rounds
+        self.report = report
         self.figures = {}  # name: {median, low, high, unit}
         self.digests = {}
         self.mismatches = []
-        self.program = cl.Program(self.context, SPIN).build()
         self.items = ITEMS if device.type & cl.device_type.GPU else 16
         self.calibration = {}  # microseconds: rounds
+
+    @functools.cached_property
+    def context(self):
+        return cl.Context([self.device])
+
+    @functools.cached_property
+    def program(self):
+        return cl.Program(self.context, SPIN).build()
+
+    def wants(self, row):
+        """Whether `--only` lets the row of this name run."""
+        return not self.only or row.startswith(tuple(self.only))
 
     def scaled(self, count):
         return max(2, count // 20) if self.quick else count
@@ -59,21 +76,29 @@ class Bench:
             self.calibration[microseconds] = np.int32(rounds)
         return self.calibration[microseconds]
 
-    def time(self, name, work, finish, per, repeats=7, host_only=False):
+    def time(self, name, work, finish, per, repeats):
         gc.collect()
-        samples = [time_once(work, finish, per, host_only) for _ in range(2 if self.quick else repeats)]
-        self.record(name, samples, "us")
+        self.record(name, [time_once(work, finish, per) for _ in range(2 if self.quick else repeats)], "us")
 
     def record(self, name, samples, unit):
         median = statistics.median(samples)
         self.figures[name] = {"median": median, "low": min(samples), "high": max(samples), "unit": unit}
-        print(f"{name:<52} {median:10.2f} {unit:<3} ({min(samples):.2f} to {max(samples):.2f})", flush=True)
+        spread = f"({min(samples):.3f} to {max(samples):.3f})" if len(samples) > 1 else ""
+        print(f"{name:<52} {median:10.3f} {unit:<3} {spread}".rstrip(), flush=True)
+        self._save()
 
-    def check(self, work, mode, arrays):
-        """Every way of running a piece of work must give the bits of the first."""
-        digest = hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
-        if self.digests.setdefault(work, digest) != digest:
-            self.mismatches.append(f"{work}: {mode}")
+    def check(self, row, side, digest):
+        """Note a mismatch unless this side gave the same bits as the row's first side."""
+        if self.digests.setdefault(row, digest) != digest:
+            self.mismatches.append(f"{row}: {side}")
+            self._save()
+
+    def _save(self):
+        if self.report:
+            found = {"device": self.device.name.strip(), "driver": self.device.driver_version}
+            draft = self.report.with_suffix(".draft")
+            draft.write_text(json.dumps(found | {"figures": self.figures, "mismatches": self.mismatches}))
+            draft.replace(self.report)
 
 
 def time_once(work, finish, per, host_only=False):

@@ -1,91 +1,99 @@
-"""Host microseconds per launch, with 3 buffers, 2 numpy scalars and a kernel that does next to nothing."""
+"""The caller's microseconds per launch, with 3 buffers, 2 numpy scalars and a kernel that does next to nothing.
+
+Launches are timed in bursts, with the wait for the device outside the timer. A burst is too short for back-pressure,
+which starts at about 1,000 commands in flight, so the figure is the call's own cost.
+"""
 
 import itertools
-import math
+import statistics
 import time
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
 
 import clsched
-from benchmarks.harness import DECAY, repeat, resident_megabytes
-from clsched._driver import raw
+from benchmarks import turns
+from benchmarks.harness import DECAY, download, repeat, resident_megabytes, time_once
 
-LAUNCHES = 4096
+BURST, BURSTS, TURNS = 512, 6, 9  # launches in a burst, timed bursts in a turn, turns of each side
+OUTPUTS = 64
 
 
-def launches(bench, queue, typed, outputs=64, count=LAUNCHES):
+def launches(bench, queue, typed, outputs=OUTPUTS, count=BURST):
+    """Give a function that makes `count` launches, and the buffers that they write in rotation."""
     kernel, (a, b, *outs) = bench.kernel(typed), bench.buffers(outputs + 2, bench.items)
-    size, rounds, outs = (bench.items,), np.int32(1), itertools.cycle(outs)
+    size, rounds, rotation = (bench.items,), np.int32(1), itertools.cycle(outs)
 
     def work():
-        for out in itertools.islice(outs, count):
+        for out in itertools.islice(rotation, count):
             kernel(queue, size, None, a, b, out, rounds, DECAY)
 
-    return work
+    return work, outs
 
 
-def time_launches(bench, name, work, queue, per=LAUNCHES):
-    repeat(work, 3)()
+def time_bursts(bench, queue, burst):
+    """Give the mean over one turn's bursts. The first is left out: it wakes a process that slept between turns."""
+    count = 1 + (1 if bench.quick else BURSTS)
+    return statistics.mean([time_once(burst, queue.finish, BURST, host_only=True) for _ in range(count)][1:])
+
+
+def _trial(bench, queue, burst, outs=None):
+    return turns.Trial(partial(time_bursts, bench, queue, burst), outs and partial(download, queue, outs), queue)
+
+
+def _calls(bench, make_queue, typed):
+    queue = make_queue(bench.context)
+    burst, outs = launches(bench, queue, typed)
+    burst()  # as many launches as the replayed side's capture runs, to end with the same bits
     queue.finish()
-    bench.time(name, work, queue.finish, per, repeats=15, host_only=True)
+    return _trial(bench, queue, burst, outs)
 
 
-def always_scheduling(bench, properties=None):
-    """Left alone, the queue would pass kernels this short straight through."""
-    queue = clsched.CommandQueue(bench.context, properties=properties)
-    queue._clsched.pace.patience = math.inf
-    return queue
+def _plain_queue_once_patched(context):
+    clsched.CommandQueue(context).finish()
+    assert hasattr(cl.Kernel, "_clsched")
+    return cl.CommandQueue(context)
 
 
-def plain(bench):
-    queue = cl.CommandQueue(bench.context)
-    time_launches(bench, "host: plain, untyped", launches(bench, queue, False), queue)
-    time_launches(bench, "host: plain, typed", launches(bench, queue, True), queue)
-    kernel, buffers, size = bench.kernel(), bench.buffers(3), (bench.items,)
+def _pre_bound(bench):
+    queue, buffers = cl.CommandQueue(bench.context), bench.buffers(3, bench.items)
+    kernel, size = bench.kernel(), (bench.items,)
     kernel.set_args(*buffers, np.int32(1), DECAY)
 
-    def pre_bound():
-        for _ in range(LAUNCHES):
+    def burst(_alive=buffers):  # a kernel does not keep its arguments
+        for _ in range(BURST):
             cl.enqueue_nd_range_kernel(queue, kernel, size, None)
 
-    time_launches(bench, "host: plain, pre-bound", pre_bound, queue)
-    enqueue, (arguments, _) = raw.nd_range(), raw.launch_arguments(queue, kernel, (None, size, None), 0)
-
-    def without_event():
-        for _ in range(LAUNCHES):
-            enqueue(*arguments)
-
-    time_launches(bench, "host: plain, ctypes, no event", without_event, queue)
+    return _trial(bench, queue, burst)
 
 
-def scheduled(bench):
-    queue = cl.CommandQueue(bench.context)
-    time_launches(bench, "host: plain, typed, patched", launches(bench, queue, True), queue)
+def _replayed(bench):
     queue = clsched.CommandQueue(bench.context)
-    time_launches(bench, "host: passed through, typed", launches(bench, queue, True), queue)
-    tick = queue.capture(launches(bench, queue, False, count=256))
-    time_launches(bench, "host: replayed", lambda: tick.replay(2), queue, 512)
+    step, outs = launches(bench, queue, typed=False, count=BURST // 2)
+    tick = queue.capture(step)
+    queue.finish()
+    return _trial(bench, queue, partial(tick.replay, 2), outs)
 
-    queue = always_scheduling(bench)
-    time_launches(bench, "host: scheduled, typed", launches(bench, queue, True), queue)
-    work = launches(bench, queue, False)
-    time_launches(bench, "host: scheduled", work, queue)
+
+def _after(bench, commands, outputs=OUTPUTS, growth=None):
+    """A scheduled queue that has run `commands` launches. `growth` names the figure for the memory that they took."""
+    queue = clsched.CommandQueue(bench.context)
+    burst, _ = launches(bench, queue, typed=False, outputs=outputs)
+    repeat(burst, 4)()
+    queue.finish()
     before = resident_megabytes()
-    repeat(work, bench.scaled(1_000_000 // LAUNCHES + 1))()
-    time_launches(bench, "host: scheduled, after 1,000,000", work, queue)
-    bench.record("memory: growth over 1,000,000", [resident_megabytes() - before], "MB")
-    work = launches(bench, queue, False, outputs=bench.scaled(10_000))
-    time_launches(bench, "host: scheduled, 10,000 buffers", work, queue)
-
-    for commands in (1000, 10_000):
-        step = launches(bench, queue, False, outputs=50, count=bench.scaled(commands))
-        _time_planning(bench, queue, step, commands)
+    repeat(burst, -(-commands // BURST))()
+    queue.finish()
+    if growth:
+        bench.record(growth, [resident_megabytes() - before], "MB")
+    return _trial(bench, queue, burst)
 
 
-def _time_planning(bench, queue, step, commands):
-    """All that `capture` does once the step's second call is over."""
-    samples, ended = [], [0.0]
+def _planning(bench, commands):
+    """Time all that `capture` does once the step's second call is over."""
+    queue, samples, ended = clsched.CommandQueue(bench.context), [], [0.0]
+    step, _ = launches(bench, queue, typed=False, outputs=50, count=bench.scaled(commands))
 
     def timed_step():
         step()
@@ -95,4 +103,39 @@ def _time_planning(bench, queue, step, commands):
         tick = queue.capture(timed_step)
         samples.append(time.perf_counter() - ended[0])
         tick.release()
+    queue.finish()
     bench.record(f"planning: {commands:,} commands", samples, "s")
+
+
+def run(bench):
+    plain_typed = turns.plain(_calls, cl.CommandQueue, True)
+    buffers = bench.scaled(10_000)
+    rows = {
+        "host": {
+            "plain, typed": plain_typed,
+            "plain, untyped": turns.plain(_calls, cl.CommandQueue, False),
+            "plain, pre-bound": turns.plain(_pre_bound),
+            "plain, typed, patched": turns.patched(_calls, _plain_queue_once_patched, True),
+            "lanes=1, typed": turns.patched(_calls, partial(clsched.CommandQueue, lanes=1), True),
+            "scheduled, typed": turns.patched(_calls, clsched.CommandQueue, True, count_waits=True),
+            "scheduled, untyped": turns.patched(_calls, clsched.CommandQueue, False),
+            "replayed": turns.patched(_replayed),
+        },
+        "after 1,000,000": {
+            "plain, typed": plain_typed,
+            "scheduled": turns.patched(
+                partial(_after, growth="after 1,000,000: memory growth"), bench.scaled(1_000_000)
+            ),
+            "new queue": turns.patched(_after, 0),
+        },
+        "10,000 buffers": {
+            "plain, typed": plain_typed,
+            "scheduled": turns.patched(partial(_after, outputs=buffers), buffers),  # each has been used before
+            "64 buffers": turns.patched(_after, 0),
+        },
+    }
+    for name, sides in rows.items():
+        turns.compare(bench, name, sides, TURNS)
+    if bench.wants("planning"):
+        for commands in (1000, 10_000):
+            _planning(bench, commands)

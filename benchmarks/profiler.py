@@ -1,36 +1,60 @@
-"""What the profiler costs, and how its prediction compares with what each shape really gains."""
+"""What the profiler costs, and the gain that it predicts for each shape."""
 
+import contextlib
 import time
 
 import pyopencl as cl
 
 import clsched
-from benchmarks import host
-from benchmarks.baselines import on_queue
-from benchmarks.graphs import SHAPES
-from benchmarks.harness import repeat
+from benchmarks import host, turns
+from benchmarks.graphs import SHAPES, launch_all
 
 
-def scheduled(bench):
-    # Timers make the driver's own launch dearer, so they are on in both runs.
-    queue = host.always_scheduling(bench, cl.command_queue_properties.PROFILING_ENABLE)
-    work = host.launches(bench, queue, typed=True)
-    host.time_launches(bench, "profiler: off, timed queue", work, queue)
-    with clsched.profile():
-        host.time_launches(bench, "profiler: on", work, queue)
+def _timed_queue(bench):
+    return clsched.CommandQueue(bench.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
+
+def _launches(bench, surroundings):
+    queue = _timed_queue(bench)  # timers make the driver's own launch dearer, so both sides have them
+    burst, _ = host.launches(bench, queue, typed=True)
+
+    def sample():
+        with surroundings():
+            return host.time_bursts(bench, queue, burst)
+
+    return turns.Trial(sample)
+
+
+def _analysis(bench):
+    queue = _timed_queue(bench)
     for commands in (1000, 10_000, 100_000):  # the first pays for the imports
+        work, _ = host.launches(bench, queue, typed=True, count=bench.scaled(commands))
         with clsched.profile() as profile:
-            host.launches(bench, queue, typed=True, count=bench.scaled(commands))()
+            work()
         started = time.perf_counter()
         profile.summary(), profile.graph()
         bench.record(f"profiler: analysis of {commands:,}", [time.perf_counter() - started], "s")
 
-    for name, (make, ticks) in SHAPES.items():
-        tick, (queue,) = on_queue(clsched.CommandQueue(bench.context), make(bench))
-        tick()
-        with clsched.profile() as profile:
-            repeat(tick, 1 if bench.quick else ticks)()
-        summary = profile.summary()
-        bound = ", upper bound" if summary.upper_bound_because else ""
-        bench.record(f"{name}: predicted{bound}", [summary.best_speedup], "x")
+
+def _prediction(bench, name):
+    make, ticks = SHAPES[name]
+    queue, launches = clsched.CommandQueue(bench.context), make(bench)
+    launch_all(queue, launches)
+    with clsched.profile() as profile:
+        for _ in range(1 if bench.quick else ticks):
+            launch_all(queue, launches)
+    summary = profile.summary()
+    bound = ", upper bound" if summary.upper_bound_because else ""
+    bench.record(f"{name}: predicted{bound}", [summary.best_speedup], "x")
+
+
+def run(bench):
+    if bench.wants("profiler"):
+        sides = {
+            "off, timed queue": turns.patched(_launches, contextlib.nullcontext),
+            "on": turns.patched(_launches, clsched.profile),
+        }
+        turns.compare(bench, "profiler", sides, host.TURNS)
+        _analysis(bench)
+    for name in filter(bench.wants, SHAPES):
+        _prediction(bench, name)

@@ -1,7 +1,7 @@
-"""Programs that a scheduler must not slow down, and array pipelines that it should speed up."""
+"""Ordinary programs, on one plain queue and on clsched; microseconds per command, with the final wait."""
 
 import itertools
-import multiprocessing
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -10,13 +10,26 @@ from pyopencl.elementwise import ElementwiseKernel
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from benchmarks.harness import DECAY, Bench, download, time_once
-from clsched._cli.common import best_device
+from benchmarks import turns
+from benchmarks.harness import DECAY, download, time_once
 
 _STAGE = "float v = x[i]; for (int r = 0; r < rounds; r++) v = fma(v, decay, 0.001f); y[i] = v"
 
 
+def _tiny_chain(bench, queue):
+    """Typed kernels that do next to nothing, each on the result of the one before."""
+    kernel, (shared, out) = bench.kernel(typed=True), bench.buffers(2)
+    size, rounds, count = (bench.items,), np.int32(1), bench.scaled(8000)
+
+    def work():
+        for _ in range(count):
+            kernel(queue, size, None, shared, shared, out, rounds, DECAY)
+
+    return work, count, lambda: download(queue, [out])
+
+
 def _kernels(bench, queue, microseconds, count, wait=False):
+    """Typed kernels that write 64 buffers in rotation."""
     kernel, (shared, *outs) = bench.kernel(typed=True), bench.buffers(65)
     size, rounds = (bench.items,), bench.rounds(microseconds)
 
@@ -30,6 +43,7 @@ def _kernels(bench, queue, microseconds, count, wait=False):
 
 
 def _arithmetic(bench, queue, pooled):
+    """One chain of operations on arrays of 1,024 numbers."""
     allocator = MemoryPool(ImmediateAllocator(queue)) if pooled else None
     a, b, c = (cla.to_device(queue, np.full(1024, v, np.float32), allocator) for v in (1, 0.5, 0.25))
     state, count = [a], bench.scaled(500)
@@ -42,10 +56,12 @@ def _arithmetic(bench, queue, pooled):
 
 
 def _pipelines(bench, queue, pooled):
+    """Sixteen independent chains of 200 us array operations, written one after the other."""
     allocator = MemoryPool(ImmediateAllocator(queue)) if pooled else None
     stage = ElementwiseKernel(bench.context, "float *y, float *x, int rounds, float decay", _STAGE, "stage")
     data = np.random.default_rng(0).random((16, bench.items), np.float32)
-    arrays, rounds, length = [cla.to_device(queue, row, allocator) for row in data], bench.rounds(200), 16
+    arrays, rounds = [cla.to_device(queue, row, allocator) for row in data], bench.rounds(200)
+    length = bench.scaled(16)
 
     def work():
         for index, array in enumerate(arrays):
@@ -58,7 +74,8 @@ def _pipelines(bench, queue, pooled):
     return work, 16 * length, lambda: [array.get() for array in arrays]
 
 
-PROGRAMS = {
+PROGRAMS = {  # each gives (the work, its number of commands, a function that reads the result)
+    "tiny chain": _tiny_chain,
     "5 us kernels": lambda bench, queue: _kernels(bench, queue, 5, bench.scaled(8000)),
     "15 us kernels": lambda bench, queue: _kernels(bench, queue, 15, bench.scaled(8000)),
     "wait after each": lambda bench, queue: _kernels(bench, queue, 5, bench.scaled(2000), wait=True),
@@ -69,71 +86,31 @@ PROGRAMS = {
 }
 
 
-class _Program:
-    def __init__(self, bench, name, make_queue):
-        self.queue = make_queue(bench.context)
-        self._work, self._count, self.result = PROGRAMS[name](bench, self.queue)
-        self.sample()
-
-    def sample(self):
-        return time_once(self._work, self.queue.finish, self._count)
+def _trial(bench, make_queue, name):
+    queue = make_queue(bench.context)
+    work, count, result = PROGRAMS[name](bench, queue)
+    return turns.Trial(partial(time_once, work, queue.finish, count), result, queue)
 
 
-def _serve_baselines(pipe, device_name, quick, calibration):
-    bench = Bench(best_device(), quick)
-    assert bench.device.name == device_name
-    bench.calibration = calibration
-    for name in PROGRAMS:
-        program = _Program(bench, name, cl.CommandQueue)
-        pipe.send(None)
-        while pipe.recv():
-            pipe.send(program.sample())
-        assert not hasattr(cl.Kernel, "_clsched"), "a baseline ran on a patched pyopencl"
-        pipe.send(program.result())
-        pipe.recv()
-
-
-def _compare(bench):
-    """The host's speed drifts by more than these differ, so ours take turns with a process that is not patched."""
-    for microseconds in (5, 15, 200):
-        bench.rounds(microseconds)
-    spawn = multiprocessing.get_context("spawn")
-    pipe, theirs = spawn.Pipe()
-    arguments = (theirs, bench.device.name, bench.quick, bench.calibration)
-    baselines = spawn.Process(target=_serve_baselines, args=arguments, daemon=True)
-    baselines.start()
-    theirs.close()
-    for name in PROGRAMS:
-        pipe.recv()
-        program = _Program(bench, name, clsched.CommandQueue)
-        plain, ours = [], []
-        for _ in range(2 if bench.quick else 21):
-            pipe.send(True)
-            plain.append(pipe.recv())
-            ours.append(program.sample())
-        pipe.send(False)
-        for mode, samples, result in (("one queue", plain, pipe.recv()), ("clsched", ours, program.result())):
-            bench.record(f"{name}: {mode}", samples, "us")
-            bench.check(name, mode, result)
-        counts = program.queue.statistics()
-        bench.record(f"{name}: passed through", [100 * counts.passed_through / counts.commands], "%")
-        pipe.send(None)
-    baselines.join()
-
-
-def scheduled(bench):
-    _compare(bench)
+def _phases(bench):
+    """Time short and long kernels on one queue: right after the other kind, and after three runs of their own."""
     queue = clsched.CommandQueue(bench.context)
-    phases = {
-        "short": _kernels(bench, queue, 5, bench.scaled(4000)),
-        "long": _kernels(bench, queue, 200, bench.scaled(4000)),
-    }
-    for name, (work, count, _) in phases.items():
-        work()
-        queue.finish()
-        bench.time(f"{name} phase: steady", work, queue.finish, count)
-    samples = {name: [] for name in phases}
-    for name, (work, count, _) in list(phases.items()) * 7:
-        samples[name].append(time_once(work, queue.finish, count))
-    for name in phases:
-        bench.record(f"{name} phase: alternating", samples[name], "us")
+    phases = {name: _kernels(bench, queue, us, bench.scaled(4000)) for name, us in (("short", 5), ("long", 200))}
+    runs = {name: [] for name in phases}
+    for _ in range(2 if bench.quick else 6):
+        for name, (work, count, _) in phases.items():
+            runs[name].append([time_once(work, queue.finish, count) for _ in range(4)])
+    for name, (_warm_up, *timed) in runs.items():
+        bench.record(f"phases: {name}, alternating", [times[0] for times in timed], "us")
+        bench.record(f"phases: {name}, steady", [times[-1] for times in timed], "us")
+
+
+def run(bench):
+    for name in PROGRAMS:
+        sides = {
+            "one queue": turns.plain(_trial, cl.CommandQueue, name),
+            "clsched": turns.patched(_trial, clsched.CommandQueue, name, count_waits=True),
+        }
+        turns.compare(bench, name, sides, turns=11)
+    if bench.wants("phases"):
+        _phases(bench)

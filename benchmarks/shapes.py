@@ -1,62 +1,56 @@
-"""Every graph shape and two examples, each way; microseconds per command."""
+"""Every graph shape and two examples, on one plain queue, on clsched and replayed; microseconds per command."""
+
+from functools import partial
 
 import pyopencl as cl
 
 import clsched
-from benchmarks.baselines import BASELINES, on_queue
-from benchmarks.graphs import SHAPES
-from benchmarks.harness import download, repeat
+from benchmarks import turns
+from benchmarks.graphs import SHAPES, demo_without_const, launch_all, written
+from benchmarks.harness import download, repeat, time_once
 from examples.cholesky import Cholesky
 from examples.ensemble import Ensemble
 
-EXAMPLES = {"cholesky": (Cholesky, 221), "ensemble": (Ensemble, 64)}
+EXAMPLES = {"cholesky": (Cholesky, 221), "ensemble": (Ensemble, 64)}  # name: (problem, commands in a step)
+CAPTURED_STEPS = 2  # `capture` runs its step this often; the other sides do too, to end with the same bits
+TURNS = 7
 
 
-def _measure(bench, name, mode, step, queues, commands, ticks, result):
+def _trial(bench, queue, step, commands, ticks, result, replay):
     ticks = 1 if bench.quick else ticks
-
-    def finish():
-        for queue in queues:
-            queue.finish()
-
-    if mode == "replayed":
-        tick = queues[0].capture(step)
-        work = lambda: tick.replay(ticks)  # noqa: E731
+    if replay:
+        work = partial(queue.capture(step).replay, ticks)
     else:
-        repeat(step, 2)()
+        repeat(step, CAPTURED_STEPS)()
         work = repeat(step, ticks)
-    work()
-    finish()
-    bench.time(f"{name}: {mode}", work, finish, commands * ticks, repeats=5)
-    bench.check(name, mode, result())
+    queue.finish()
+    return turns.Trial(partial(time_once, work, queue.finish, commands * ticks), result, queue)
 
 
-def _shape(bench, name, mode, run):
-    make, ticks = SHAPES[name]
-    launches = make(bench)
-    step, queues = run(bench.context, launches)
-    written = list({id(buffer): buffer for launch in launches for buffer in launch.writes}.values())
-    _measure(bench, name, mode, step, queues, len(launches), ticks, lambda: download(queues[0], written))
+def shape(bench, make_queue, make_launches, ticks, replay=False):
+    queue, launches = make_queue(bench.context), make_launches(bench)
+    step = partial(launch_all, queue, launches)
+    return _trial(bench, queue, step, len(launches), ticks, lambda: download(queue, written(launches)), replay)
 
 
-def _example(bench, name, mode, queue):
-    make, commands = EXAMPLES[name]
-    problem = make(queue)
-    _measure(bench, name, mode, problem.step, [queue], commands, 4, lambda: [problem.result()])
+def _example(bench, make_queue, make_problem, commands, replay=False):
+    queue = make_queue(bench.context)
+    problem = make_problem(queue)
+    return _trial(bench, queue, problem.step, commands, 4, lambda: [problem.result()], replay)
 
 
-def plain(bench):
-    for name in SHAPES:
-        for mode, run in BASELINES.items():
-            if name != "demo without const" or mode == "one queue":
-                _shape(bench, name, mode, run)
-    for name in EXAMPLES:
-        _example(bench, name, "one queue", cl.CommandQueue(bench.context))
+def _sides(make, *arguments):
+    return {
+        "one queue": turns.plain(make, cl.CommandQueue, *arguments),
+        "clsched": turns.patched(make, clsched.CommandQueue, *arguments, count_waits=True),
+        "replayed": turns.patched(partial(make, replay=True), clsched.CommandQueue, *arguments),
+    }
 
 
-def scheduled(bench):
-    for mode in ("clsched", "replayed"):
-        for name in SHAPES:
-            _shape(bench, name, mode, lambda context, launches: on_queue(clsched.CommandQueue(context), launches))
-        for name in EXAMPLES:
-            _example(bench, name, mode, clsched.CommandQueue(bench.context))
+def run(bench):
+    rows = {name: _sides(shape, *how) for name, how in SHAPES.items()}
+    rows |= {name: _sides(_example, *how) for name, how in EXAMPLES.items()}
+    _, ticks = SHAPES["demo"]
+    rows["demo"]["clsched, without const"] = turns.patched(shape, clsched.CommandQueue, demo_without_const, ticks)
+    for name, sides in rows.items():
+        turns.compare(bench, name, sides, TURNS)

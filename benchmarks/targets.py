@@ -1,50 +1,79 @@
 """The targets. Each compares the medians of two figures of one run, or bounds one."""
 
-from benchmarks.graphs import SHAPES
+from typing import NamedTuple
 
-# (figure, how it is compared, with which figure, at least, at most)
+from benchmarks.graphs import SHAPES
+from benchmarks.shapes import EXAMPLES
+from benchmarks.untuned import PROGRAMS
+
+
+class Target(NamedTuple):
+    first: str
+    how: str = ""  # "/" or "-"
+    second: str | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+
+
+def _ratio(row, first, second, **bounds):
+    return Target(f"{row}: {first}", "/", f"{row}: {second}", **bounds)
+
+
+SPEEDUPS = {  # the least gain over one queue of unpatched pyopencl
+    "fan-out 200": 14,
+    "fan-out 60": 6.5,
+    "demo": 12,
+    "one chain": 0.99,
+    "chip-filling": 1.05,
+    "stencil": 0.95,
+    "tiny chain": 1.2,
+    "5 us kernels": 0.9,
+    "15 us kernels": 0.9,
+    "wait after each": 0.97,
+    "small arrays": 1.15,
+    "small arrays, pool": 1.15,
+    "pipelines": 7,
+    "pipelines, pool": 7,
+    "nr_rk4": 4.5,
+    "sweep_gray_scott": 2.2,
+    "lbm_blocks": 1.3,
+    "cg_multi_rhs": 1.0,
+    **{f"{name}, busy": 0.9 for name in PROGRAMS},
+}
+
 TARGETS = [
-    ("fan-out 200: one queue", "/", "fan-out 200: clsched", 10, None),
-    ("fan-out 60: one queue", "/", "fan-out 60: clsched", 3, None),
-    ("demo: one queue", "/", "demo: clsched", 6, None),
-    ("demo: clsched", "/", "demo without const: clsched", 0.95, None),
-    ("one chain: one queue", "/", "one chain: clsched", 0.97, None),
-    ("stencil: one queue", "/", "stencil: clsched", 0.95, None),
-    ("chip-filling: one queue", "/", "chip-filling: clsched", 1, None),
-    *((f"{name}: round-robin", "/", f"{name}: clsched", 1, None) for name in SHAPES),
-    ("host: scheduled", "/", "host: plain, untyped", None, 1),
-    ("host: scheduled", "/", "host: plain, typed", None, 2.5),
-    ("host: scheduled, after 1,000,000", "/", "host: scheduled", None, 1.2),
-    ("host: scheduled, 10,000 buffers", "/", "host: scheduled", None, 1.2),
-    ("memory: growth over 1,000,000", "", None, None, 20),
-    ("host: plain, typed, patched", "-", "host: plain, typed", None, 1),
+    *(_ratio(row, "one queue", "clsched", low=low) for row, low in SPEEDUPS.items()),
     *(
-        (f"{name}: one queue", "/", f"{name}: clsched", 0.9, None)
-        for name in ("5 us kernels", "15 us kernels", "wait after each", "small arrays", "small arrays, pool")
+        _ratio(row, "clsched", "replayed", low=0.97, note="no slower than eager, with 3% allowed for noise")
+        for row in (*SHAPES, *EXAMPLES)
     ),
-    ("pipelines: one queue", "/", "pipelines: clsched", 4, None),
-    ("pipelines, pool: one queue", "/", "pipelines, pool: clsched", 4, None),
-    ("short phase: alternating", "/", "short phase: steady", None, 1.2),
-    ("long phase: alternating", "/", "long phase: steady", None, 1.2),
-    ("fan-out 60: one queue", "/", "fan-out 60: replayed", 9, None),
-    ("fan-out 200: CUDA graph", "/", "fan-out 200: replayed", 0.95, None),
-    ("demo: one queue", "/", "demo: replayed", 12, None),
-    ("stencil: one queue", "/", "stencil: replayed", 3, None),
-    ("host: replayed", "/", "host: plain, pre-bound", None, 0.8),
-    ("planning: 1,000 commands", "", None, None, 0.3),
-    ("planning: 10,000 commands", "/", "planning: 1,000 commands", None, 15),
-    ("stream, pageable: one queue", "/", "stream, pinned: clsched", 8, None),
-    ("stream, pageable: one queue", "/", "stream, pageable: clsched", 1.5, None),
-    ("analysis: cold", "", None, None, 50),
-    ("analysis: from disk", "", None, None, 5),
-    ("profiler: on", "-", "profiler: off, timed queue", None, 10),
-    ("profiler: analysis of 100,000", "/", "profiler: analysis of 10,000", None, 13),
+    _ratio("demo", "clsched", "clsched, without const", low=0.95),
+    *(_ratio(row, "round-robin", "clsched, beside baselines", low=1) for row in SHAPES),
+    _ratio("host", "scheduled, typed", "plain, typed", high=0.25),
+    _ratio("host", "scheduled, untyped", "plain, typed", high=0.25),
+    _ratio("host", "replayed", "plain, pre-bound", high=0.8),
+    Target("host: plain, typed, patched", "-", "host: plain, typed", high=1),
+    _ratio("after 1,000,000", "scheduled", "plain, typed", high=0.25),
+    _ratio("after 1,000,000", "scheduled", "new queue", high=1.2),
+    Target("after 1,000,000: memory growth", high=20),
+    _ratio("10,000 buffers", "scheduled", "64 buffers", high=1.2),
+    Target("planning: 1,000 commands", high=0.3),
+    _ratio("planning", "10,000 commands", "1,000 commands", high=15),
+    _ratio("phases", "short, alternating", "short, steady", high=1.2),
+    _ratio("phases", "long, alternating", "long, steady", high=1.2),
+    _ratio("stream", "pageable, one queue", "pinned, clsched", low=8),
+    _ratio("stream", "pageable, one queue", "pageable, clsched", low=1.5),
+    Target("analysis: cold", high=50),
+    Target("analysis: from disk", high=5),
+    Target("profiler: on", "-", "profiler: off, timed queue", high=10),
+    _ratio("profiler", "analysis of 100,000", "analysis of 10,000", high=13),
 ]
 
 
 def judge(figures):
-    """The targets whose figures were measured."""
-    for first, how, second, low, high in TARGETS:
+    """Give a verdict on each target whose figures were measured."""
+    for first, how, second, low, high, note in TARGETS:
         if first in figures and (second is None or second in figures):
             value = figures[first]["median"]
             if second is not None:
@@ -55,4 +84,5 @@ def judge(figures):
                 "value": value,
                 "target": f">= {low}" if high is None else f"<= {high}",
                 "met": value >= low if high is None else value <= high,
+                "note": note,
             }

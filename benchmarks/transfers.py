@@ -1,18 +1,24 @@
 """Streaming: 16 MB up, a kernel, 16 MB down; microseconds per frame."""
 
+from functools import partial
+
 import numpy as np
 import pyopencl as cl
 
 import clsched
+from benchmarks import turns
+from benchmarks.harness import time_once
 
 SOURCE = "kernel void scale(global float *in, global float *out) { out[get_global_id(0)] = 2 * in[get_global_id(0)]; }"
 SLOTS, FRAMES = 4, 24
 
 
-def _stream(bench, name, queue, allocate, blocking):
+def _stream(bench, make_queue, pinned, blocking):
+    queue = make_queue(bench.context)
+    allocate = partial(clsched.pinned_empty, queue) if pinned else np.empty
     items = (1 << 14) if bench.quick else (4 << 20)
     kernel = cl.Program(bench.context, SOURCE).build().scale
-    hosts = [(allocate(items), allocate(items)) for _ in range(SLOTS)]
+    hosts = [(allocate(items, np.float32), allocate(items, np.float32)) for _ in range(SLOTS)]
     for slot, (source, target) in enumerate(hosts):
         source[:], target[:] = np.arange(items) + slot, 0
     slots = [(*pair, *bench.buffers(2, items)) for pair in hosts]
@@ -28,21 +34,12 @@ def _stream(bench, name, queue, allocate, blocking):
         queue.finish()
         events.clear()
 
-    work()
-    finish()
-    bench.time(f"stream, {name}", work, finish, FRAMES, repeats=5)
-    bench.check("stream", name, [target for _, target in hosts])
+    return turns.Trial(partial(time_once, work, finish, FRAMES), lambda: [target for _, target in hosts])
 
 
-def _run(bench, mode, queue):
-    for blocking, name in ((False, "pageable"), (True, "pageable, blocking")):
-        _stream(bench, f"{name}: {mode}", queue, lambda items: np.empty(items, np.float32), blocking)
-    _stream(bench, f"pinned: {mode}", queue, lambda items: clsched.pinned_empty(queue, items, np.float32), False)
-
-
-def plain(bench):
-    _run(bench, "one queue", cl.CommandQueue(bench.context))
-
-
-def scheduled(bench):
-    _run(bench, "clsched", clsched.CommandQueue(bench.context))
+def run(bench):
+    sides = {}
+    for name, how in (("pageable", (False, False)), ("pageable, blocking", (False, True)), ("pinned", (True, False))):
+        sides[f"{name}, one queue"] = turns.plain(_stream, cl.CommandQueue, *how)
+        sides[f"{name}, clsched"] = turns.patched(_stream, clsched.CommandQueue, *how)
+    turns.compare(bench, "stream", sides, turns=5)

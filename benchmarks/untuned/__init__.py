@@ -1,0 +1,53 @@
+"""Whole programs that know nothing of clsched, as `python app.py` and under `clsched run`; microseconds per command.
+
+The programs in this folder stand for what users write, so they stay untuned. Each ends by printing its name, the
+seconds of its main loop, its number of commands and a hash of its result.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pyopencl as cl
+
+PROGRAMS = ["nr_rk4", "sweep_gray_scott", "lbm_blocks", "cg_multi_rhs"]
+SIDES = {"one queue": [], "clsched": ["-m", "clsched", "run"]}  # name: what goes between `python` and the program
+ROUNDS = 3
+TIMEOUT = 300  # seconds for one run of a program
+
+
+def _address(device):
+    """The value of PYOPENCL_CTX that names this device."""
+    return f"{cl.get_platforms().index(device.platform)}:{device.platform.get_devices().index(device)}"
+
+
+def _run_once(bench, program, launcher):
+    """Give the microseconds per command and the hash."""
+    command = [sys.executable, *launcher, Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
+    environment = os.environ | {"PYOPENCL_CTX": _address(bench.device)}
+    output = subprocess.check_output(command, env=environment, text=True, timeout=TIMEOUT)
+    _, seconds, commands, digest = output.splitlines()[-1].split()
+    return float(seconds) * 1e6 / int(commands), digest
+
+
+def compare(bench, row, program, surroundings=contextlib.nullcontext):
+    """Run the program each way in turns, every run inside `surroundings()`, and compare all the hashes."""
+    if not bench.wants(row):
+        return
+    samples, order = {side: [] for side in SIDES}, list(SIDES)
+    for _ in range(bench.program_rounds or (1 if bench.quick else ROUNDS)):
+        for side in order:
+            with surroundings():
+                microseconds, digest = _run_once(bench, program, SIDES[side])
+            samples[side].append(microseconds)
+            bench.check(row, side, digest)
+        order.reverse()
+    for side in SIDES:
+        bench.record(f"{row}: {side}", samples[side], "us")
+
+
+def run(bench):
+    for program in PROGRAMS:
+        compare(bench, program, program)
