@@ -1,11 +1,12 @@
-"""Steps that change or drop what a command was given, as soon as the call returns.
+"""Steps that change or drop a command's operands, or use its event, as soon as the call returns.
 
-Every `do_` function is one kind of step. Each acts several times in a row, because a first launch is not deferred.
+Every `do_` function is one kind of step. Other launches go before, because a first one is not deferred.
 """
 
 import numpy as np
 import pyopencl as cl
 
+from .bursts import use_event
 from .machine import BYTES, SALT, N
 
 
@@ -70,6 +71,14 @@ def do_change_operands(run):
             for numbers in shape.values():
                 numbers[0] += 16
         waits.clear()
+
+
+def do_fresh_event(run):
+    """Use the event of a short launch at once. It stands for the slow, unrelated launch before it too."""
+    proof, unrelated = run.buffer(), run.buffer()
+    run.open_gates()
+    run.add(run.queue, (1,), None, proof, np.uint32(1), np.uint32(2 * run.machine.slow))
+    use_event(run, run.note(run.add(run.queue, (1,), None, unrelated, np.uint32(1), np.uint32(0))), proof)
 
 
 def do_raw_event(run):
