@@ -9,6 +9,7 @@ except with MSVC, which reads its own variable `_CL_`. A module is rebuilt when 
 
 import importlib.util
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -25,15 +26,35 @@ from setuptools.modified import newer_group
 from build_backend import MSVC, ZIG, python_headers, system_compiler
 
 BUILD = Path("build")
-DIRECTIVES = {"language_level": 3}  # after changing these, build with --force
+DIRECTIVES = {"language_level": 3}
 MSVC_FLAGS = ["/std:c++17", "/O2", "/EHsc"]
 FLAGS = ["-std=c++17", "-O2", "-g0", "-DNDEBUG", "-pthread", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
+CIMPORT = re.compile(r"^(?:from +(\S+) +)?cimport +(\([^)]*\)|.*)", re.MULTILINE)
 
 
 def find_modules() -> list[Extension]:
     """List the modules, the largest first so that a parallel build does not end on it alone."""
     sources = sorted(Path("clsched").rglob("*.pyx"), key=lambda path: (-path.stat().st_size, path))
     return [Extension(".".join(path.with_suffix("").parts), [path.as_posix()], language="c++") for path in sources]
+
+
+def find_declarations(source: Path) -> set[Path]:
+    """Return the .pxd files that a module reads, directly or through others.
+
+    Cython's own search misses `from package cimport module`, which would leave a module with an outdated struct.
+    """
+    found: set[Path] = set()
+    unread = [source, source.with_suffix(".pxd")]
+    while unread:
+        path = unread.pop()
+        if path in found or not path.is_file():
+            continue
+        found.add(path)
+        for origin, names in CIMPORT.findall(re.sub("#.*", "", path.read_text("utf-8"))):
+            origin = importlib.util.resolve_name(origin, ".".join(path.parent.parts))
+            modules = [origin, *(f"{origin}.{name}".lstrip(".") for name in re.findall(r"[\w.]+", names))]
+            unread += [Path(module.replace(".", "/") + ".pxd") for module in modules]
+    return found - {source}
 
 
 def find_compiler() -> list[str]:
@@ -82,6 +103,11 @@ class BuildModules(build_ext):
     def build_extensions(self) -> None:
         self.flags = flags()
         self.cxx = find_compiler()
+        for module in self.extensions:
+            source = Path(module.sources[0])
+            generated = BUILD / "cython" / source.with_suffix(".cpp")
+            if newer_group([Path("setup.py"), *find_declarations(source)], generated):
+                generated.unlink(missing_ok=True)
         try:
             translated = cythonize(  # type: ignore[no-untyped-call]
                 self.extensions,

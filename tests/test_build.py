@@ -69,7 +69,8 @@ def test_only_what_changed_is_rebuilt(tmp_path, needs_compiler):
     package.mkdir()
     (package / "__init__.py").touch()
     (package / "limits.pxd").write_text("cdef enum:\n    LIMIT = 1\n")
-    (package / "user.pyx").write_text("from clsched.limits cimport LIMIT\nlimit = LIMIT\n")
+    (package / "user.pxd").write_text("from clsched cimport limits\n")
+    (package / "user.pyx").write_text("limit = limits.LIMIT\n")
     (package / "other.pyx").touch()
 
     def rebuilt(*options, flags="-O0"):
