@@ -1,7 +1,7 @@
 """Compiles every .pyx file under clsched/ as C++17.
 
     python setup.py build_ext --inplace                                 whatever is out of date
-    python setup.py build_ext --inplace --only clsched._core.planner    one module
+    python setup.py build_ext --inplace --only clsched._core.plan       one module
 
 CXX chooses the compiler. CPPFLAGS, CFLAGS, CXXFLAGS and LDFLAGS come after the default flags and so override them,
 except with MSVC, which reads its own variable `_CL_`. A module is rebuilt when its sources or its flags change.
@@ -29,6 +29,7 @@ BUILD = Path("build")
 DIRECTIVES = {"language_level": 3}
 MSVC_FLAGS = ["/std:c++17", "/O2", "/EHsc"]
 FLAGS = ["-std=c++17", "-O2", "-g0", "-DNDEBUG", "-pthread", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
+FLAGS += ["-Wno-invalid-offsetof"]  # Cython takes one in any class that has weak references and a C++ member
 CIMPORT = re.compile(r"^(?:from +(\S+) +)?cimport +(\([^)]*\)|.*)", re.MULTILINE)
 
 

@@ -7,8 +7,8 @@ from unittest import mock
 import pyopencl as cl
 
 from clsched._driver.macros import DeviceCompiler
-from clsched._inference.analyse import analyse
-from clsched._inference.source import gather
+from clsched._kernels.inference.analyse import analyse
+from clsched._kernels.inference.source import gather
 from tests.corpus import pyopencl_programs
 
 

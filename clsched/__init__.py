@@ -4,7 +4,7 @@ from clsched._core.access import Access
 from clsched._errors import Error, Warning
 from clsched._intercept.api import Parameter, declare, kernel_access, pinned_empty, read, read_write, write
 from clsched._intercept.queue import CommandQueue, install
-from clsched._profiling import load_profile, profile
+from clsched._profile.api import load_profile, profile
 
 __all__ = [
     "Access",

@@ -20,7 +20,7 @@ from xml.etree import ElementTree
 import pyopencl as cl
 from tqdm import tqdm
 
-from clsched._driver import pocl
+from clsched._cli import pocl
 from clsched._files import cache_dir
 
 WAYS = [[sys.executable], [sys.executable, "-m", "clsched", "run"]]

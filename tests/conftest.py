@@ -7,7 +7,8 @@ from hypothesis import settings
 
 import clsched
 from clsched._cli.common import best_device
-from clsched._driver import pocl
+from clsched._cli import pocl
+from clsched._engine import process
 from tests.helpers import SOURCE, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,7 +50,7 @@ def program(context):
 def queue(context):
     queue = clsched.CommandQueue(context, lanes=4)
     yield queue
-    queue._clsched.drain()
+    process.quiesce(queue._clsched)
 
 
 @pytest.fixture

@@ -21,10 +21,10 @@ import numpy as np
 import pyopencl as cl
 
 from clsched import Access
-from clsched._driver import pocl
+from clsched._cli import pocl
 from clsched._driver.macros import DeviceCompiler
-from clsched._inference.analyse import analyse
-from clsched._inference.source import gather
+from clsched._kernels.inference.analyse import analyse
+from clsched._kernels.inference.source import gather
 
 # Their kernels expect these from the Python that builds them; a file that needs more is skipped.
 DEFINES = (

@@ -10,7 +10,8 @@ import networkx as nx
 import numpy as np
 import pyopencl as cl
 
-import clsched
+from clsched._engine import process
+from clsched._engine.watcher import Watcher
 
 ROOT = Path(__file__).parent.parent
 N = 256
@@ -62,12 +63,49 @@ class Lab:
         return self.value(buffer, cl.CommandQueue(self.context))
 
 
+class Submitted(Watcher):
+    """Inside `with`, the records of every queue's commands. Afterwards they have their real lanes and waits."""
+
+    def __enter__(self):
+        self.records, self.engines = [], process.engines()
+        self.retired_before = {}  # by number
+        for engine in self.engines:
+            engine.watch(self)
+        return self
+
+    def recorded(self, engine, record):
+        self.records.append(record)
+        self.retired_before[record.number] = engine.flight.retired
+
+    def __exit__(self, *_):
+        for engine in self.engines:
+            engine.unwatch(self)
+            process.quiesce(engine)
+
+    @property
+    def lanes(self):
+        return [record.lane for record in self.records]
+
+    def graph(self):
+        """What the driver was told: the order within each lane, and the waits between lanes. For one queue."""
+        graph, tails = nx.DiGraph(), {}
+        for record in self.records:
+            graph.add_node(record.number)
+            graph.add_edges_from((parent, record.number) for parent in record.waits)
+            if record.lane in tails:
+                graph.add_edge(tails[record.lane], record.number)
+            tails[record.lane] = record.number
+        return graph
+
+
 def orders(first, second):
-    """Whether the last command of `second` depends on the first command of `first`."""
-    with clsched.profile() as profile:
+    """Whether the driver must run the last command of `second` after the first command of `first`."""
+    submitted = Submitted()
+    submitted.spreads_all = True  # or short commands would share a lane, and so be ordered
+    with submitted:
         kept = first(), second()  # noqa: F841  (dropping a copy's event would wait)
-    graph = profile.graph()
-    return nx.has_path(graph, 0, len(graph) - 1)
+    start, end = submitted.records[0].number, submitted.records[-1].number
+    return submitted.retired_before[end] >= start or nx.has_path(submitted.graph(), start, end)
 
 
 def python(*arguments, check=True, env=None, **options):

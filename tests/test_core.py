@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from clsched._core import hazards
 from clsched._core.access import END, Region
 from clsched._core.edges import Use, find_edges
-from clsched._core.pace import Pace
-from clsched._core.planner import LANE_BITS, LANE_MASK, Planner
-from clsched._core.tick_plan import plan_tick
+from clsched._core.plan import ANY_LANE, Planner, Track
 from clsched._core.views import Views
+
+LONG, SHORT = 1e-3, 1e-6
 
 ranges = st.one_of(st.just((0, END)), st.tuples(st.integers(0, 6), st.integers(0, 6)).map(sorted))
 regions = st.builds(lambda key, span: Region(key, *span), st.integers(1, 3), ranges)
@@ -42,53 +42,81 @@ def oracle(program):
     return graph
 
 
-def submit(planner, uses=(), fence=False):
-    reads, writes = [u.region for u in uses if not u.writes], [u.region for u in uses if u.writes]
-    lane, waits = planner.decide_fence() if fence else planner.decide(reads, writes)
-    command = planner.commit(lane, waits, reads, writes)
-    if fence:
-        planner.fence = command
-    return command, waits
+class Queue:
+    """The hazards and the planner, joined as the engine joins them."""
+
+    def __init__(self, lanes, history=None):
+        self.planner, self.hazards = Planner(lanes), history or hazards.Hazards()
+        self.newest = self.retired = 0
+
+    def parents(self, uses):
+        self.newest += 1
+        return [parent for parent, _, _, is_implied in self.hazards.enter(self.newest, uses) if not is_implied]
+
+    def plan(self, window):
+        """Takes (uses, is a fence, cost, is awaited, track) for each command, and gives (lane, waits, cover)."""
+        steps = [(self.parents(uses), cost, fence, awaited, track, ANY_LANE) for uses, fence, cost, awaited, track in window]
+        return self.planner.plan_window(steps, self.retired)
+
+    def submit(self, *commands, cost=LONG):
+        """Plans commands, given by their uses, as one window."""
+        return self.plan([(uses, False, cost, False, Track.PLAIN) for uses in commands])
+
+    def retire(self, upto):
+        self.retired = max(upto, self.retired)
+        self.hazards.retire(self.retired)
 
 
-def check_schedule(program, lanes, seed):
-    """Commands retire, and enqueues are refused, at random."""
-    chance, planner, wanted = random.Random(seed), Planner(lanes), oracle(program)
-    ordered, ids, tails = nx.DiGraph(), [], {}
-    for number, command in enumerate(program):
-        if chance.random() < 0.2:
-            planner.decide([], [use.region for use in chance.choice(program)[0]])
-        if ids and chance.random() < 0.1:
-            planner.retire(chance.choice(ids))
-        ordered.add_node(number)
-        ordered.add_edges_from((done, number) for done, old in enumerate(ids) if old <= planner.retired)
-        new, waits = submit(planner, *command)
-        for wait in waits:
-            assert wanted.has_edge(ids.index(wait), number), "a wait without a hazard"
-            assert wait & LANE_MASK != new & LANE_MASK and wait > planner.retired, "a wait that is implied"
-            ordered.add_edge(ids.index(wait), number)
-        if new & LANE_MASK in tails:
-            ordered.add_edge(tails[new & LANE_MASK], number)
-        tails[new & LANE_MASK] = number
-        ids.append(new)
+def check_schedule(program, lanes, seed, history=None, costs=(LONG, SHORT)):
+    """Windows end, commands retire, and costs, tracks and kept events come, all at random."""
+    chance, queue = random.Random(seed), Queue(lanes, history)
+    wanted = nx.relabel_nodes(oracle(program), lambda index: index + 1)
+    ordered, placed, tails = nx.DiGraph(), {}, {}  # tails: by driver queue
+    while queue.newest < len(program):
+        if chance.random() < 0.1:
+            queue.retire(chance.randint(0, queue.newest))
+        first, tracks = queue.newest + 1, [Track.PLAIN] * 4 + [Track.TIMED]
+        window = [
+            (*command, chance.choice(costs), chance.random() < 0.1, chance.choice(tracks))
+            for command in program[queue.newest : queue.newest + chance.choice([1, 2, 8, 30])]
+        ]
+        placed |= enumerate(queue.plan(window), first)
+        for number, (*_, is_awaited, track) in enumerate(window, first):
+            lane, waits, cover = placed[number]
+            assert cover >= number and placed[cover][::2] == (lane, cover), "a command that no event covers"
+            ordered.add_node(number)
+            ordered.add_edges_from((done, number) for done in range(1, queue.retired + 1))
+            for wait in waits:
+                assert queue.retired < wait < number and placed[wait][2] == wait, "a wait without an event"
+                covered = [other for other in range(1, wait + 1) if placed[other][2] == wait]
+                is_needed = any(wanted.has_edge(other, number) for other in covered)
+                assert is_needed or (placed[wait][0] == lane and tails.get((lane, track)) != wait), "a needless wait"
+                ordered.add_edge(wait, number)
+            if (lane, track) in tails:
+                ordered.add_edge(tails[lane, track], number)
+            tails[lane, track] = number
+            if is_awaited:
+                newest = {placed[other][0]: other for other in range(first, number + 1)}
+                assert all(placed[other][2] == other for other in newest.values()), "a wait would cover later commands"
     assert set(wanted.edges) <= set(nx.transitive_closure_dag(ordered).edges), "a hazard is not ordered"
 
 
-@settings(max_examples=400)
+@settings(max_examples=600)
 @given(programs, st.integers(1, 6), st.integers(0, 99), st.sampled_from([1, 16384]))
 def test_every_hazard_is_ordered_and_every_wait_has_a_hazard(program, lanes, seed, sweep_after):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(hazards, "SWEEP_AFTER", sweep_after)
-        check_schedule(program, lanes, seed)
+    check_schedule(program, lanes, seed, hazards.Hazards(sweep_after))
 
 
 @pytest.mark.parametrize("first, second", ["wr", "rw", "ww"])
-def test_the_oracle_notices_a_missing_hazard(first, second, monkeypatch):
+def test_the_oracle_notices_a_missing_hazard(first, second):
+    class Blind(hazards.Hazards):
+        def enter(self, *_):
+            return []
+
     program = [([Use(Region(1), how == "r", how == "w")], False) for how in (first, second)]
-    check_schedule(program, 4, 0)
-    monkeypatch.setattr(hazards.Hazards, "parents", lambda *_: [])
+    check_schedule(program, 4, 0, costs=[LONG])
     with pytest.raises(AssertionError, match="not ordered"):
-        check_schedule(program, 4, 0)
+        check_schedule(program, 4, 0, Blind(), costs=[LONG])
 
 
 @given(programs)
@@ -97,92 +125,66 @@ def test_recorded_edges_are_hazards_and_imply_all_of_them(program):
     assert set(graph.edges) <= set(wanted.edges) <= set(nx.transitive_closure_dag(graph).edges)
 
 
-@settings(max_examples=200)
-@given(programs, st.integers(1, 5), st.randoms())
-def test_a_planned_tick_orders_three_ticks_with_no_wait_to_spare(program, lanes, chance):
-    steps = plan_tick(program, [], [chance.choice([1e-6, 1e-4, 1e-3]) for _ in program], lanes)
-    count, graph, tails, waits = len(program), nx.DiGraph(), {}, []
-    assert sorted(step.command for step in steps) == list(range(count))
-    for base, step in itertools.product(range(0, 3 * count, count), steps):
-        here = base + step.command
-        parents = [base + wait for wait in step.waits] + [base - count + w for w in step.waits_on_previous if base]
-        assert all(parent in graph for parent in parents), "a wait for what is not submitted yet"
-        graph.add_node(here)
-        waits += [(parent, here) for parent in parents]
-        if step.lane in tails:
-            graph.add_edge(tails[step.lane], here)
-        tails[step.lane] = here
-    graph.add_edges_from(waits)
-    assert set(oracle(program * 3).edges) <= set(nx.transitive_closure_dag(graph).edges)
-    assert set(waits) <= set(nx.transitive_reduction(graph).edges)
-
-
 def writing(key, *span):
     return [Use(Region(key, *span), False, True)]
 
 
 def test_chains_keep_their_lanes_and_need_no_waits():
-    planner = Planner(4)
-    placed = [submit(planner, writing(key)) for key in (1, 1, 1, 2, 2, 3, 1, 2)]
-    assert [(command & LANE_MASK, waits) for command, waits in placed] == [(n, []) for n in (0, 0, 0, 1, 1, 2, 0, 1)]
+    placed = Queue(4).submit(*map(writing, (1, 1, 1, 2, 2, 3, 1, 2)))
+    assert [step[:2] for step in placed] == [(n, []) for n in (0, 0, 0, 1, 1, 2, 0, 1)]
 
 
 def test_long_independent_commands_are_planned_apart_and_short_ones_together():
-    program = [(writing(key), False) for key in range(1, 9)]
-    assert len({step.lane for step in plan_tick(program, [], [1e-3] * 8, 8)}) == 8
-    assert {step.lane for step in plan_tick(program, [], [1e-6] * 8, 8)} == {0}
+    program = [writing(key) for key in range(1, 9)]
+    assert len({lane for lane, _, _ in Queue(8).submit(*program)}) == 8
+    assert Queue(8).submit(*program, cost=SHORT) == [(0, [], 8)] * 8  # and only the last has an event
+
+
+def test_a_short_command_follows_its_long_parent_and_avoids_other_long_work():
+    queue = Queue(4)
+    queue.submit(writing(1), writing(2))
+    assert [step[:2] for step in queue.submit(*map(writing, (2, 3, 4, 1)), cost=SHORT)] == [(n, []) for n in (1, 2, 2, 0)]
+
+
+def test_short_commands_that_were_spread_come_together_again():
+    queue, program = Queue(4), [writing(key) for key in range(1, 5)]
+    queue.submit(*program), queue.submit(*program, cost=SHORT)
+    queue.retire(4)
+    assert len({lane for lane, _, _ in queue.submit(*program, cost=SHORT)}) == 1
 
 
 def test_history_stays_bounded_however_many_storages_come_and_go():
-    planner, largest = Planner(4), 0
+    queue, largest = Queue(4), 0
     for key in range(1, 5 * hazards.SWEEP_AFTER):
-        planner.retire(submit(planner, writing(key) + writing(0, key, key + 1))[0] - 1)
-        largest = max(largest, len(planner.hazards.segments.storages))
-    assert largest <= hazards.SWEEP_AFTER
+        queue.parents(writing(key) + writing(0, key, key + 1))
+        queue.retire(key - 1)
+        if key % 512 == 0:
+            largest = max(largest, len(queue.hazards.segments()))
+    assert 0 < largest <= hazards.SWEEP_AFTER
 
 
 def test_a_steady_loop_forgets_the_storages_that_it_no_longer_uses():
-    planner = Planner(4)
-    submit(planner, writing(1))
-    planner.skip(hazards.SWEEP_SPAN >> LANE_BITS)
-    planner.retire(submit(planner, writing(2))[0] - 1)
-    assert list(planner.hazards.segments.storages) == [2]
+    history = hazards.Hazards()
+    history.enter(1, writing(1)), history.enter(hazards.SWEEP_SPAN + 1, writing(2))
+    history.retire(hazards.SWEEP_SPAN)
+    assert list(history.segments()) == [2]
+
+
+def test_a_buffer_that_is_only_read_forgets_its_retired_readers():
+    queue = Queue(4)
+    for number in range(10_000):
+        queue.parents([Use(Region(1), True, False)])
+        queue.retire(number - 10)
+    assert 10 < len(queue.parents(writing(1))) < 40
 
 
 def test_ten_times_the_segment_limit_stays_ordered_and_within_it():
-    planner, count = Planner(4), 10 * hazards.MAX_SEGMENTS
-    ids = [submit(planner, writing(1, at, at + 1))[0] for at in range(count)]
-    assert len(planner.hazards.segments.storages[1].segments) == hazards.MAX_SEGMENTS
-    assert planner.hazards.parents([Region(1, 5, 6)], []) == [ids[5]]
-    assert planner.hazards.parents([Region(1, count - 9, count - 8)], []) == [ids[-1]]  # which follows its writer
-
-
-def test_pace_grows_cautious_after_a_wrong_guess_and_forgives_after_a_good_one():
-    def polls_needed():
-        return next(n for n in itertools.count(1) if pace.polled(True, 0))
-
-    pace = Pace()
-    first = polls_needed()
-    pace.backlog_formed(10)
-    assert polls_needed() == 2 * first
-    pace.backlog_formed(10_000)
-    assert polls_needed() == first
-
-
-def test_a_stall_that_is_gone_by_the_next_poll_costs_no_patience():
-    pace = Pace()
-    patience = pace.patience
-    pace.backlog_formed(10, is_certain=False)
-    assert pace.polled(True, 64) and pace.patience == patience
-    pace.backlog_formed(74, is_certain=False)
-    assert not pace.polled(False, 128) and pace.patience == 2 * patience
-
-
-def test_only_a_long_wait_on_several_slow_commands_is_a_backlog():
-    assert Pace().waited(0.0, 0.002, 10)
-    assert not Pace().waited(0.0, 0.002, 1)
-    assert not Pace().waited(0.0, 0.002, 1000)
-    assert not Pace().waited(0.00199, 0.002, 10)
+    queue, count = Queue(4), 10 * hazards.MAX_SEGMENTS
+    for at in range(count):
+        queue.parents(writing(1, at, at + 1))
+    assert queue.hazards.segments() == {1: hazards.MAX_SEGMENTS}
+    assert queue.hazards.newest_writer(Region(1, 5, 6)) == 6
+    assert queue.hazards.newest_writer(Region(1, count - 9, count - 8)) == count  # which follows its writer
 
 
 @given(st.lists(st.sampled_from([(0, END), (0, 2), (1, 3), (2, 4), (0, 4), (5, 6)]), max_size=20))

@@ -9,7 +9,7 @@ from PIL import Image
 
 import clsched
 from clsched._cli.simulation import SUBSTEPS, Simulation, puff
-from clsched._driver import pocl
+from clsched._cli import pocl
 from tests.helpers import cli
 
 N = 96

@@ -1,6 +1,5 @@
 """When the host waits, it waits for all that came before and for nothing after."""
 
-import math
 import sys
 import threading
 
@@ -9,7 +8,7 @@ import pyopencl as cl
 import pytest
 
 import clsched
-from clsched._runtime.waiter import MAX_IN_FLIGHT
+from clsched._engine.engine import MAX_IN_FLIGHT
 from tests.helpers import Lab, N, orders
 
 COMPLETE = cl.command_execution_status.COMPLETE
@@ -130,7 +129,7 @@ def test_back_pressure_bounds_the_commands_in_flight(lab):
     kernel = lab.kernel("add")
     for _ in range(3 * MAX_IN_FLIGHT):
         kernel(lab.queue, (1,), None, one, a, np.uint32(0))
-        most = max(most, len(lab.queue._clsched.flight.commands))
+        most = max(most, len(lab.queue._clsched.flight.in_flight()))
     assert most <= MAX_IN_FLIGHT + 64
     assert lab.value(a) == 3 * MAX_IN_FLIGHT
 
@@ -143,34 +142,6 @@ def test_there_is_no_back_pressure_behind_a_user_event(lab, needs_pocl):
     in_flight = lab.queue.statistics().in_flight
     gate.set_status(COMPLETE)
     assert lab.value(a) == in_flight - 1 == 10 * MAX_IN_FLIGHT
-
-
-def test_a_queue_passes_through_while_the_device_keeps_up_and_resumes_behind_a_backlog(lab):
-    a, one, queue = lab.buffer(), lab.buffer(1), lab.queue
-    for _ in range(400):
-        lab.add(one, a).wait()
-    assert queue.statistics().passed_through > 200
-    lab.add(one, a, slow=True)
-    for _ in range(63):
-        lab.add(one, a)
-    passed = queue.statistics().passed_through
-    lab.add(one, a)
-    assert queue.statistics().passed_through == passed
-    assert lab.value(a) == 465
-
-
-def test_one_long_wait_among_short_ones_is_no_backlog(lab):
-    a, one, queue = lab.buffer(), lab.buffer(1), lab.queue
-    for _ in range(200):
-        event = lab.add(one, a)
-        while event.command_execution_status > 0:  # so that the wait is short
-            queue.flush()
-        event.wait()
-    passed = queue.statistics().passed_through
-    lab.add(one, a, slow=True).wait()
-    lab.add(one, a)
-    assert queue.statistics().passed_through == passed + 2
-    assert lab.value(a) == 202
 
 
 @pytest.mark.parametrize("typed", [False, True])
@@ -198,13 +169,10 @@ def test_threads_may_share_a_kernel_between_queues_that_schedule_and_queues_that
     kernel, one, totals = lab.kernel("add"), lab.buffer(1), [lab.buffer() for _ in range(3)]
     kernel.set_scalar_arg_dtypes([None, None, np.uint32])
     queues = [lab.queue, clsched.CommandQueue(lab.context, lanes=1), cl.CommandQueue(lab.context)]
-    lab.queue._clsched.pace.patience = math.inf
 
     def work(queue, total):
         for _ in range(3000):
             kernel(queue, (1,), None, one, total, np.uint32(0))
-            if queue is lab.queue:  # the others go round the scheduler only while nothing is in flight
-                queue.finish()
 
     threads = [threading.Thread(target=work, args=pair) for pair in zip(queues, totals, strict=True)]
     interval = sys.getswitchinterval()

@@ -1,19 +1,21 @@
 """Each fault gives a clear error, no hang, and a queue that works or says why not."""
 
+import functools
 import gc
 import linecache
 import os
 import signal
 import sys
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
 import pytest
 
 import clsched
-from clsched._runtime.dispatcher import LOCK
-from clsched._runtime.flight import LIVE
+from clsched._engine.watcher import Watcher
 from tests.helpers import Lab, N, python, script
 
 REFUSED = {
@@ -98,26 +100,58 @@ def interrupt_at(count, action):
         return True
     finally:
         sys.settrace(None)
-        while LOCK._is_owned():  # a trace function can raise where no signal can: just before a `with` exits
-            LOCK.release()
     return False
 
 
-@pytest.mark.parametrize("what", ["launch", "wait", "replay"])
-def test_ctrl_c_at_any_line_leaves_the_queue_right(lab, what):
+def interrupted_work(lab, what):
+    """An action, and a function that surrounds its interruption with commands and checks their results."""
     lab.slow //= 20
-    lab.queue._clsched.pace.patience = float("inf")
     a, b, c, one = lab.buffer(), lab.buffer(), lab.buffer(), lab.buffer(1)
     tick = lab.queue.capture(lambda: (lab.add(a, b, slow=True), lab.add(a, c, slow=True)))
-    actions = {"launch": lambda: lab.add(a, b, slow=True), "wait": lab.queue.finish, "replay": tick.replay}
-    for count in range(1, 1000):
+    actions = {
+        "launch": lambda: lab.add(a, b, slow=True),
+        "wait": lambda: lab.value(b),
+        "replay": tick.replay,
+        "copy": lambda: cl.enqueue_copy(lab.queue, b, a),
+        "map": lambda: cl.enqueue_map_buffer(lab.queue, a, cl.map_flags.READ, 0, (N,), np.int32)[0].base.release(),
+    }
+
+    def survives(interrupt):
         lab.put(b, 0), lab.put(c, 0), lab.put(a, 10, slow=True)
-        was_interrupted = interrupt_at(count, actions[what])
+        was_interrupted = interrupt(actions[what])
         lab.put(a, 500), lab.add(one, b), lab.add(one, c)
-        assert {lab.value(b), lab.value(c)} <= {1, 11}, f"interrupted at line {count}"
-        if not was_interrupted:
+        with ThreadPoolExecutor(1) as other:  # a lock that was left held would stop another thread
+            assert set(other.submit(lambda: (lab.value(b), lab.value(c))).result(30)) <= {1, 11}
+        return was_interrupted
+
+    return survives
+
+
+@pytest.mark.parametrize("what", ["launch", "wait", "replay", "copy", "map"])
+def test_ctrl_c_at_any_line_leaves_the_queue_right(lab, what):
+    survives = interrupted_work(lab, what)
+    for count in range(1, 1000):
+        if not survives(functools.partial(interrupt_at, count)):
             break
-    assert 20 < count < 999
+    assert 5 < count < 999
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGALRM")
+@pytest.mark.parametrize("what", ["launch", "wait", "replay", "copy"])
+def test_a_real_signal_at_any_moment_leaves_the_queue_right(lab, what):
+    def interrupt(seconds, action):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            action()
+            time.sleep(10)
+        except KeyboardInterrupt:
+            return True
+
+    survives, previous = interrupted_work(lab, what), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        assert all(survives(functools.partial(interrupt, 2e-6 * count)) for count in range(1, 100))
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs SIGALRM")
@@ -139,7 +173,6 @@ def test_ctrl_c_breaks_a_wait_on_a_user_event_and_the_cause_can_be_printed(lab):
 
 def test_a_destructor_may_enqueue_in_the_middle_of_an_enqueue(lab):
     one, total, kernel, other = lab.buffer(1), lab.buffer(), lab.kernel("add"), lab.kernel("add")
-    lab.queue._clsched.pace.patience = float("inf")
 
     class Garbage:
         def __del__(self):
@@ -158,20 +191,58 @@ def test_a_destructor_may_enqueue_in_the_middle_of_an_enqueue(lab):
     finally:
         gc.set_threshold(*thresholds)
     gc.collect()
-    assert lab.queue.statistics().fences > 0  # so some did land in the middle
     assert lab.value(total) == 600
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("intruder", ["launch", "download", "refused"])
+def test_code_may_enqueue_and_wait_inside_our_call_into_pyopencl(lab, moment, intruder):
+    """As a destructor does when pyopencl collects garbage, on either side of the driver's call."""
+    one, total, seen = lab.buffer(1), lab.buffer(), []
+    lab.slow //= 10
+
+    def intrude():
+        for _ in range(3):
+            lab.add(one, total, slow=True)
+        if intruder == "download":
+            seen.append(lab.value(one))
+        elif intruder == "refused":
+            with pytest.raises(cl.LogicError):
+                REFUSED["bad size"](lab, total, lab.queue)
+
+    class Intruder(Watcher):
+        wraps_calls = True
+
+        def around(self, record, call):
+            def surrounded(*arguments):
+                lab.queue._clsched.unwatch(self)
+                result = call(*arguments) if moment == "after" else None
+                intrude()
+                return result or call(*arguments)
+
+            return surrounded
+
+    for rounds in (1, 2):
+        lab.add(one, total, slow=True)
+        lab.queue._clsched.watch(Intruder())
+        event = lab.add(one, total, slow=True)
+        lab.add(one, total)
+        event.wait()
+        assert lab.value(total) == 6 * rounds
+    assert set(seen) <= {1}
 
 
 def test_a_dropped_queue_finishes_its_work_and_is_freed(program, context):
     lab = Lab(program, clsched.CommandQueue(context))
-    a, b, scheduler = lab.buffer(), lab.buffer(), weakref.ref(lab.queue._clsched)
+    a, b, engine = lab.buffer(), lab.buffer(), weakref.ref(lab.queue._clsched)
     lab.put(a, 1, slow=True)
     event = lab.put(b, 1)
     lab.queue = cl.CommandQueue(context)
     event.wait()
     assert lab.value(a) == 1
+    del event
     gc.collect()
-    assert scheduler() is None and event.int_ptr not in LIVE
+    assert engine() is None
 
 
 @pytest.mark.parametrize("waits", ["None", "[cl.UserEvent(context)]"])

@@ -3,6 +3,7 @@
 import gc
 import itertools
 
+import networkx as nx
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -10,9 +11,9 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._runtime.memory import VIEWED, describe
+from clsched._memory.memory import VIEWED
 from tests.fuzz import overlapping
-from tests.helpers import Lab, N, orders
+from tests.helpers import Lab, N, Submitted, orders
 
 FLAGS = cl.mem_flags
 BYTES = 4 * N
@@ -97,12 +98,16 @@ def test_what_is_known_of_a_buffers_views_goes_with_the_buffer(lab):
 
 def test_a_replay_follows_the_first_to_read_through_a_sub_buffer(lab):
     part, outs = lab.buffer(1, blocks=2)[:BYTES], [lab.buffer() for _ in range(4)]
-    waits = []
+    follow = []
     for moves_views in (False, True):
         lab.queue._clsched.moves_views = moves_views
         tick = lab.queue.capture(lambda: [lab.add(part, out, slow=True) for out in outs])
-        waits.append(sum(len(step.waits) for step in tick._steps))
-    assert waits[0] == 0 < waits[1]
+        lab.queue.finish(), cl.enqueue_barrier(lab.queue)
+        with Submitted() as submitted:
+            tick.replay()
+        mover, *readers = (record.number for record in submitted.records)
+        follow.append([nx.has_path(submitted.graph(), mover, reader) for reader in readers])
+    assert follow == [[False] * 3, [True] * 3]
 
 
 def test_another_wrapper_of_a_buffer_is_the_same_storage(lab):
@@ -290,7 +295,7 @@ def test_a_pool_does_not_chain_independent_work_and_gets_its_blocks_back(lab):
 
 def test_held_blocks_are_capped_and_yield_to_a_collection(lab):
     pool, gate = MemoryPool(ImmediateAllocator(lab.queue)), cl.UserEvent(lab.context)
-    lab.queue._clsched.holds._limit = 3 * pool.alloc_size(pool.bin_number(BYTES))
+    lab.queue._clsched.flight.max_fresh_bytes = 3 * pool.alloc_size(pool.bin_number(BYTES))
     cl.enqueue_marker(lab.queue, [gate])
     for value in range(10):
         lab.put(pool(BYTES), value)
@@ -299,15 +304,6 @@ def test_held_blocks_are_capped_and_yield_to_a_collection(lab):
     after = pool.active_blocks
     gate.set_status(0)
     assert (held, after) == (3, 0)
-
-
-def test_a_launch_with_a_mark_spends_one_hold_of_each_buffer(lab):
-    a, b, c, d = buffers = [lab.buffer(1) for _ in range(4)]
-    before = describe(a).holds
-    lab.add(a, clsched.read_write(b))
-    lab.add(clsched.read(c), d)
-    assert [describe(buffer).holds for buffer in buffers] == [before - 1] * 4
-    assert (lab.value(b), lab.value(d)) == (2, 2)
 
 
 def test_kernels_do_not_keep_their_arguments_alive(lab):
@@ -354,7 +350,7 @@ class TestSVM:
             assert svm._queue is lab.queue
         del svm
         gc.collect()
-        lab.queue._home.finish()  # where pyopencl's destructors enqueue the free
+        lab.queue._clsched.ring.home.finish()  # where pyopencl's destructors enqueue the free
         assert lab.peek(out) == 3
         last_use.wait()
 

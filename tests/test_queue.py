@@ -9,7 +9,8 @@ import pytest
 
 import clsched
 from clsched._driver import calls, devices, tuning
-from clsched._intercept.entry_points import ENTRY_POINTS
+from clsched._driver.redirect import is_redirected
+from clsched._engine.entry_points import ENTRY_POINTS
 from tests.helpers import ROOT, Lab, orders, python, script
 
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -138,13 +139,14 @@ def test_int_ptr_fences_and_keeps_to_one_lane_with_one_warning(lab):
 def test_every_enqueue_entry_point_of_pyopencl_is_accounted_for(queue):
     found = {name for name, value in vars(cl._cl).items() if "enqueue" in name and not isinstance(value, type)}
     assert found - {"enqueue_nd_range_kernel"} <= set(ENTRY_POINTS)
-    assert all(getattr(cl._cl, name).__module__.startswith("clsched") for name in found)
+    assert all(is_redirected(getattr(cl._cl, name)) for name in found)
     takers = {
         f"{cls.__name__}.{name}"
         for cls in vars(cl._cl).values()
         if isinstance(cls, type) and cls is not calls.Queue
         for name, member in vars(cls).items()
         if type(member).__name__ == "nb_method" and "CommandQueue" in (member.__doc__ or "")
+        if not is_redirected(member)
     }
     assert takers == {"Context.set_default_device_command_queue"}  # takes ON_DEVICE queues, which stay plain
 

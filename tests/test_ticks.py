@@ -9,8 +9,8 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._runtime import recording
-from tests.helpers import Lab, N
+from clsched._replay import recording
+from tests.helpers import Lab, N, Submitted
 
 
 @pytest.mark.parametrize("lanes", [1, 2, 8])
@@ -54,10 +54,11 @@ def test_independent_chains_replay_on_their_own_lanes_with_no_wait_or_join(lab):
     tick = lab.queue.capture(lambda: [lab.add(one, out, slow=True) for out in outs * 2])
     tick.replay()
     before = lab.queue.statistics()
-    for _ in range(3):
-        tick.replay()
+    with Submitted() as submitted:
+        for _ in range(3):
+            tick.replay()
     after = lab.queue.statistics()
-    assert len({step.lane for step in tick._steps}) == 4
+    assert len(set(submitted.lanes)) == 4
     assert (after.commands - before.commands, after.waits, after.fences) == (24, before.waits, before.fences)
     assert lab.value(outs[3]) == 12
 

@@ -6,7 +6,7 @@ import pytest
 
 import clsched
 from clsched._driver import devices
-from clsched._runtime import staging
+from clsched._memory import staging
 from tests.helpers import N
 
 ITEMS = staging.MIN_BYTES // 4 + 3
@@ -15,8 +15,8 @@ ITEMS = staging.MIN_BYTES // 4 + 3
 @pytest.fixture
 def staged(lab, monkeypatch):
     monkeypatch.setitem(staging._is_faster, devices.identity(lab.queue.device), True)
-    lab.queue._staging.is_possible = True
-    return lab.queue._staging
+    lab.queue._clsched.staging.is_possible = True
+    return lab.queue._clsched.staging
 
 
 def large(lab):
@@ -53,7 +53,7 @@ def test_nothing_is_staged_on_unified_memory(lab):
     if not devices.has_unified_memory(lab.queue.device):
         pytest.skip("the device has memory of its own")
     cl.enqueue_copy(lab.queue, large(lab), np.ones(ITEMS, np.int32))
-    assert lab.queue._staging._blocks == []
+    assert lab.queue._clsched.staging._blocks == []
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -10,10 +10,11 @@ from pathlib import Path
 import pyopencl as cl
 
 from clsched._cli.common import best_device
-from clsched._driver import pocl
+from clsched._cli import pocl
 from clsched._errors import Error
 from clsched._intercept.patching import patch
-from clsched._runtime.programs import Function, function_of
+from clsched._engine.launch import function_of
+from clsched._kernels.function import Function
 
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -6,30 +6,30 @@ import argparse
 import sys
 
 import clsched
+from clsched._check.checker import Check
+from clsched._cli import pocl
 from clsched._cli.launcher import command_line, launch
-from clsched._driver import pocl
-from clsched._runtime.checker import Checker
-from clsched._runtime.scheduler import SCHEDULERS
+from clsched._engine import process
+from clsched._intercept.queue import Lanes
 
 
 def main(options: argparse.Namespace) -> int:
     words = command_line(options)
     pocl.use_driver(fetch=False)
-    Checker.seed = options.shuffle
-    clsched.CommandQueue._scheduler_class = Checker
+    check = Check(options.shuffle)
+    Lanes.forced = check.lanes
+    process.WATCH_ALL.append(check)
     clsched.install()
-    return launch(words, _report)
+    return launch(words, lambda: _report(check))
 
 
-def _report() -> int:
-    for scheduler in list(SCHEDULERS):
-        scheduler.drain()
-    for finding in Checker.findings.values():
+def _report(check: Check) -> int:
+    for engine in process.engines():
+        process.quiesce(engine)
+        engine.flush()  # reads the last trials
+    for finding in check.findings.values():
         print(finding, file=sys.stderr)
-    count = len(Checker.findings)
-    order = "" if Checker.seed is None else f", shuffled with seed {Checker.seed}"
-    print(
-        f"clsched check: {count} finding{'s' * (count != 1)} in {Checker.launches} launches{order}",
-        file=sys.stderr,
-    )
+    count = len(check.findings)
+    order = "" if check.seed is None else f", shuffled with seed {check.seed}"
+    print(f"clsched check: {count} finding{'s' * (count != 1)} in {check.launches} launches{order}", file=sys.stderr)
     return 1 if count else 0

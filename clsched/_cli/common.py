@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from clsched._driver import pocl
+from clsched._cli import pocl
 from clsched._errors import Error
 
 

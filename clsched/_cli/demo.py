@@ -16,7 +16,7 @@ from tqdm import tqdm
 import clsched
 from clsched._cli.common import best_device, check_writable
 from clsched._cli.simulation import Simulation
-from clsched._driver import pocl
+from clsched._cli import pocl
 
 _WARM_UP = 2  # ticks; a capture runs as many
 _BATCH = 7  # ticks between two waits

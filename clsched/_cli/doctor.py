@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from clsched._cli.probes import PREFIX
-from clsched._driver import pocl, tuning
+from clsched._cli import pocl
+from clsched._driver import tuning
 from clsched._errors import Error
 
 _OVERLAPS = 1.25  # a speed-up that noise does not explain

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from clsched._core.planner import MAX_LANES
+from clsched._core.plan import MAX_LANES
 from clsched._errors import Error
 
 

@@ -13,20 +13,11 @@ from pathlib import Path
 import clsched
 from clsched._cli.common import check_writable
 from clsched._cli.launcher import command_line, launch
-from clsched._driver import pocl
+from clsched._cli import pocl
 from clsched._profile.profile import Profile
 from clsched._profile.summary import duration
 from clsched._profile.timeline import save_timeline
-from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import Scheduler
-
-
-class _OneLane(Scheduler):
-    """Whatever `lanes=` the program asks for."""
-
-    def __init__(self, ring: Ring) -> None:
-        ring.resize(1)
-        super().__init__(ring)
+from clsched._intercept.queue import Lanes
 
 
 def main(options: argparse.Namespace) -> int:
@@ -37,7 +28,7 @@ def main(options: argparse.Namespace) -> int:
     pocl.use_driver(fetch=False)
     clsched.install(options.lanes)
     if options.one_lane:
-        clsched.CommandQueue._scheduler_class = _OneLane
+        Lanes.forced = 1
     directory, environment = os.getcwd(), dict(os.environ)
     recording = contextlib.ExitStack()
     profile = recording.enter_context(clsched.profile())

@@ -8,26 +8,27 @@ import sys
 import attrs
 
 import clsched
+from clsched._cli import pocl
 from clsched._cli.launcher import command_line, launch
-from clsched._driver import pocl
-from clsched._runtime.scheduler import Scheduler
-from clsched._runtime.statistics import Counts
+from clsched._engine import process
+from clsched._engine.statistics import Statistics
 
 
 def main(options: argparse.Namespace) -> int:
     words = command_line(options)
     pocl.use_driver(fetch=False)
     clsched.install(options.lanes)
-    if options.stats:
-        Scheduler.totals = []
-    return launch(words, _print_totals if options.stats else None)
+    if not options.stats:
+        return launch(words)
+    dropped: list[Statistics] = []
+    process.on_drop.append(dropped.append)
+    return launch(words, lambda: _print_totals([*dropped, *(engine.statistics() for engine in process.engines())]))
 
 
-def _print_totals() -> None:
-    queues = Scheduler.totals or []
-    total = Counts(*map(sum, zip(*map(attrs.astuple, queues), strict=True)))
+def _print_totals(queues: list[Statistics]) -> None:
+    total = Statistics(*(sum(getattr(queue, name) for queue in queues) for name in attrs.fields_dict(Statistics)))
     print(
-        f"clsched: {len(queues)} queue{'s' * (len(queues) != 1)}, {total.scheduled + total.passed_through} commands "
+        f"clsched: {len(queues)} queue{'s' * (len(queues) != 1)}, {total.commands} commands "
         f"({total.passed_through} passed straight through), {total.waits} waits, {total.fences} fences, "
         f"{total.flushes} flushes",
         file=sys.stderr,

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import enum
+from typing import NamedTuple
 
 END = 1 << 64
 """Past the last byte of any storage."""
-
-Name = int | tuple[int, int, int]
-"""Equal for equal regions. A whole storage, the usual case, goes by its key: that hashes fastest."""
 
 
 class Access(enum.Enum):
@@ -21,13 +19,9 @@ class Access(enum.Enum):
     READ_WRITE = "read_write"
 
 
-class Region:
-    """The bytes [start, end) of the storage `key`. Never changed once made."""
+class Region(NamedTuple):
+    """The bytes [start, end) of the storage `key`."""
 
-    __slots__ = ("key", "start", "end", "name")
-
-    def __init__(self, key: int, start: int = 0, end: int = END) -> None:
-        self.key = key
-        self.start = start
-        self.end = end
-        self.name: Name = key if end == END and not start else (key, start, end)
+    key: int
+    start: int = 0
+    end: int = END

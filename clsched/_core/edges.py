@@ -28,7 +28,7 @@ def find_edges(commands: Iterable[tuple[Sequence[Use], bool]]) -> Iterator[Edge]
     fence = -1
     leaves: set[int] = set()  # the commands since the fence that nothing follows yet
     for child, (uses, is_fence) in enumerate(commands):
-        edges = list(_hazard_edges(hazards, child, uses))
+        edges = [Edge(parent - 1, child, reason, use) for parent, reason, use, _ in hazards.enter(child + 1, uses)]
         leaves.difference_update(edge.parent for edge in edges)
         if is_fence:
             edges += [Edge(leaf, child, "fence", -1) for leaf in sorted(leaves)]
@@ -39,18 +39,3 @@ def find_edges(commands: Iterable[tuple[Sequence[Use], bool]]) -> Iterator[Edge]
             fence, leaves = child, set()
         else:
             leaves.add(child)
-        # Each command counts as a lane of its own, so that no reader hides another.
-        reads = [use.region for use in uses if not use.writes]
-        hazards.record(child + 1, child, reads, [use.region for use in uses if use.writes])
-
-
-def _hazard_edges(hazards: Hazards, child: int, uses: Sequence[Use]) -> Iterator[Edge]:
-    for index, use in enumerate(uses):
-        for segment in hazards.segments[use.region.name]:
-            if segment.writer and use.reads:
-                yield Edge(segment.writer - 1, child, "RAW", index)
-            if use.writes:
-                if segment.writer:
-                    yield Edge(segment.writer - 1, child, "WAW", index)
-                for reader in segment.readers:
-                    yield Edge(reader, child, "WAR", index)

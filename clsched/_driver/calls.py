@@ -1,43 +1,82 @@
-"""pyopencl's own calls, taken before anything is patched."""
+"""pyopencl's own calls and private names, taken before anything is patched."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import functools
 import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
+from clsched._driver import opencl
+from clsched._driver.redirect import Original
 from clsched._errors import Error
 
 SUPPORTED = "2025.1 to 2026.1"
 
-native: Any = cl._cl
+extension: Any = cl._cl
 _missing: list[str] = []
 
 
-def original(path: str) -> Any:
+def _find(path: str) -> Any:
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path.split("."), extension)
+
+
+def _required(path: str) -> Any:
     """A name in pyopencl's extension. One that has moved is reported by `verify`, not at import."""
-    found = native
-    for name in path.split("."):
-        found = getattr(found, name, None)
+    found = _find(path)
     if found is None:
         _missing.append(path)
     return found
 
 
+@functools.cache
+def original(path: str) -> Any:
+    """A C++ function, callable as it was before it was redirected."""
+    try:
+        return Original(_find(path))
+    except TypeError:
+        _missing.append(path)
+        return None
+
+
+def optional(path: str) -> Any:
+    """The same, or None where pyopencl was built without OpenGL or with old headers."""
+    return None if _find(path) is None else original(path)
+
+
+def constructor(cls: type) -> Any:
+    """The call of a C++ class itself. Calls of its subclasses are not affected by redirecting it."""
+    try:
+        return Original(cls)
+    except TypeError:
+        _missing.append(f"{cls.__name__}()")
+
+
+def _optional_class(name: str) -> Any:
+    """A class that builds against old headers lack. There, nothing is an instance of it."""
+    return _find(name) or type(name, (), {})
+
+
 def expect_parameters(name: str, parameters: list[str]) -> None:
-    """We find arguments by position and by name, so a changed signature counts as a moved name."""
-    signature = (getattr(native, name).__doc__ or "").partition("\n")[0]
+    """Check a function's signature, since we find its arguments by position and by name."""
+    signature = (_find(name).__doc__ or "").partition("\n")[0]
     if re.findall(r"[(,] ?(\w+):", signature) != parameters:
         _missing.append(f"{name}({', '.join(parameters)})")
 
 
-def expect(owner: Any, name: str) -> None:
-    if not hasattr(owner, name):
-        _missing.append(f"{owner.__name__}.{name}")
-
-
 def verify() -> None:
+    """Refuse a pyopencl that lacks anything that was asked for."""
+    import pyopencl.invoker
+
+    for owner, name in ((pyopencl.invoker, "generate_enqueue_and_set_args"), (cl.Program, "_get_prg")):
+        if not hasattr(owner, name):
+            _missing.append(f"{owner.__name__}.{name}")
     if _missing:
         raise Error(
             f"clsched cannot schedule pyopencl {cl.VERSION_TEXT}: it relies on "
@@ -46,44 +85,60 @@ def verify() -> None:
         )
 
 
-def optional_class(name: str) -> Any:
-    """A class that builds against old OpenCL headers lack. There, nothing is an instance of it."""
-    return getattr(native, name, None) or type(name, (), {})
+def loader() -> Any:
+    """The OpenCL library that pyopencl is linked to. Its wheels bundle one under a name of their own."""
+    if sys.platform == "win32":
+        bundled = Path(cl.__file__).parent.with_name("pyopencl.libs").glob("OpenCL*.dll")
+        return ctypes.CDLL(str(next(bundled, "OpenCL.dll")))
+    return ctypes.CDLL(extension.__file__)  # a lookup also searches what it links to
 
+
+opencl.load(loader())
 
 Queue: Any = cl.CommandQueue
 Buffer: Any = cl.Buffer
-PooledBuffer = original("PooledBuffer")
-SVMPointer = optional_class("SVMPointer")
-SVM = optional_class("SVM")
-RawProgram = original("_Program")
+PooledBuffer = _required("PooledBuffer")
+RawProgram = _required("_Program")
+SVMPointer = _optional_class("SVMPointer")
+SVM = _optional_class("SVM")
+DevicePointer = _optional_class("DevicePointerEXT")
 
 nd_range = original("enqueue_nd_range_kernel")
 marker = original("_enqueue_marker_with_wait_list")
 read_buffer = original("_enqueue_read_buffer")
 write_buffer = original("_enqueue_write_buffer")
 copy_buffer = original("_enqueue_copy_buffer")
+copy_rectangle = original("_enqueue_copy_buffer_rect")
+fill_buffer = original("_enqueue_fill_buffer")
 image_to_buffer = original("_enqueue_copy_image_to_buffer")
 map_buffer = original("enqueue_map_buffer")
-svm_memcpy: Any = getattr(native, "_enqueue_svm_memcpy", None)
+svm_memcpy = optional("_enqueue_svm_memcpy")
 unmap = original("MemoryMap.release")
+
+flush = original("CommandQueue.flush")
+finish = original("CommandQueue.finish")
+finalize = original("CommandQueue._finalize")
+queue_info = original("CommandQueue.get_info")
 
 wait_for_events = original("wait_for_events")
 event_wait = original("Event.wait")
 event_info = original("Event.get_info")
 event_time = original("Event.get_profiling_info")
+event_handle = original("Event.int_ptr.fget")
+event_from_handle = original("Event.from_int_ptr")
 set_callback = original("Event.set_callback")
 
 kernel_call = original("Kernel.__call__")
-kernel_source = original("Kernel._source")
-set_args = original("Kernel.set_args")
+kernel_handle = original("Kernel.int_ptr.fget")
 set_arg = original("Kernel.set_arg")
 set_arg_bytes = original("Kernel._set_arg_buf")
+set_arg_null = original("Kernel._set_arg_null")
+set_arg_svm = optional("Kernel._set_arg_svm")
 set_objects = original("Kernel._set_arg_multi")
 set_bytes = original("Kernel._set_arg_buf_multi")
 set_numbers = original("Kernel._set_arg_buf_pack_multi")
-set_invokers = original("Kernel._set_enqueue_and_set_args")
 build = original("_Program._build")
+_kernel_source = _required("Kernel._source")
 
 STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 
@@ -95,4 +150,56 @@ def status(event: cl.Event) -> int:
 
 def plain_event(event: cl.Event) -> cl.Event:
     """Another handle on the event. Unlike the NannyEvent of a copy, it can be kept and dropped freely."""
-    return cl.Event.from_int_ptr(event.int_ptr)
+    return event_from_handle(event_handle(event))
+
+
+def plain_queue(context: cl.Context, device: cl.Device | None = None, properties: Any = 0) -> cl.CommandQueue:
+    """A real queue, even after `install`."""
+    queue = Queue.__new__(Queue)
+    queue.__init__(context, device, properties)
+    return queue
+
+
+def error_record(routine: str, code: int, message: str) -> Any:
+    """The argument of pyopencl's exceptions."""
+    return extension._ErrorRecord(routine=routine, code=code, msg=message)
+
+
+def raw_program(program: Any) -> Any:
+    return program._get_prg()
+
+
+def program_source(program: Any) -> str | bytes | None:
+    return vars(program).get("_source")
+
+
+def kernel_source(kernel: cl.Kernel) -> str | bytes | None:
+    with contextlib.suppress(TypeError):  # how pyopencl says that there is none
+        return _kernel_source.__get__(kernel)
+    return None
+
+
+def bound_queue(svm: Any) -> Any:
+    """The queue on which an SVM allocation will be freed."""
+    return svm._queue
+
+
+def bound_queue_getter(owner: str) -> str:
+    """The path of the function behind `bound_queue`, for that class."""
+    return f"{owner}._queue.fget"
+
+
+def wrap_invoker_maker(wrap: Callable[[Any], Any]) -> None:
+    """Wrap the function that generates the Python code behind `kernel(...)`."""
+    import pyopencl.invoker
+
+    pyopencl.invoker.generate_enqueue_and_set_args = wrap(pyopencl.invoker.generate_enqueue_and_set_args)
+
+
+def wrap_array_flags(wrap: Callable[[Any], Any]) -> None:
+    """Wrap the function that works out whether an array is contiguous."""
+    import pyopencl.array
+
+    module: Any = pyopencl.array
+    if hasattr(module, "_ArrayFlags"):
+        module._ArrayFlags = wrap(module._ArrayFlags)

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clsched._core.planner import MAX_LANES
+from clsched._core.plan import MAX_LANES
 from clsched._driver import tuning
 from clsched._errors import BadType, BadValue
 
@@ -45,6 +45,11 @@ def is_nvidia(device: cl.Device) -> bool:
 def starts_without_flush(device: cl.Device) -> bool:
     """Measured: this driver submits each command as it is enqueued, and a flush costs a third of a launch."""
     return sys.platform == "linux" and is_nvidia(device) and "NVIDIA" in device.platform.name
+
+
+def submitter_patience(device: cl.Device) -> float:
+    """Seconds for which the submitter spins before it sleeps. Waking it costs the caller as much as a launch."""
+    return float(os.environ.get("SPIN", 200e-6))
 
 
 def has_unified_memory(device: cl.Device) -> bool:

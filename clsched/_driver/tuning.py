@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from clsched._core.planner import MAX_LANES
+from clsched._core.plan import MAX_LANES
 from clsched._errors import Error, warn
 from clsched._files import config_dir, write_atomically
 

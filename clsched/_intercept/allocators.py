@@ -1,165 +1,154 @@
-"""Allocators and SVM allocations keep a real queue in C++, and enqueue on it where no patch can see."""
+"""Making and releasing memory. Allocators and SVM keep a real queue in C++, and enqueue on it where we cannot see."""
 
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import pyopencl as cl
 
 from clsched._driver import calls
+from clsched._engine import process
+from clsched._engine.event import export
+from clsched._engine.transfer import submit_call
 from clsched._intercept.events import users_queue
-from clsched._intercept.rebind import stand_in
-from clsched._runtime.command import Command
-from clsched._runtime.dispatcher import export
-from clsched._runtime.memory import describe, note_release, on_allocation
-from clsched._runtime.scheduler import Scheduler
+from clsched._memory import allocations
+from clsched._memory.memory import memory_of, note_release, note_view
 
-_IMMEDIATE = calls.original("ImmediateAllocator")
-_POOL = calls.original("MemoryPool")
-_ALLOCATOR = calls.original("AllocatorBase")
-_SVM_ALLOCATION, _SVM_ALLOCATOR, _POOLED_SVM, _SVM_POOL = (
-    calls.optional_class(name) for name in ("SVMAllocation", "SVMAllocator", "PooledSVM", "SVMPool")
-)
+_SVM_ATOMICS = 1 << 11
 
-_immediate: weakref.WeakSet[ImmediateAllocator] = weakref.WeakSet()
+_svm_flags: dict[int, int] = {}  # by the id of an allocator or a pool, which take no attributes
 
 
-def _scheduler(queue: Any) -> Scheduler | None:
+def _engine(queue: Any) -> Any:
     return getattr(queue, "_clsched", None)
 
 
 def _for_svm(queue: Any) -> Any:
-    scheduler = _scheduler(queue)
-    return queue if scheduler is None else scheduler.lend_home()
+    return queue if _engine(queue) is None else _engine(queue).lend_for_svm()
 
 
-class ImmediateAllocator(_IMMEDIATE):  # type: ignore[misc, valid-type]
+# Each of these takes the original first.
+
+
+def _make_immediate(original: Any, allocator: Any, queue: Any, /, *args: Any, **kwargs: Any) -> None:
     """It migrates each new buffer, contents undefined. That runs aside, and ends before anyone has the buffer."""
-
-    def __init__(self, queue: Any, *args: Any, **kwargs: Any) -> None:
-        if (scheduler := _scheduler(queue)) is not None:
-            queue = self.idle_queue = scheduler.ring.idle_queue
-            _immediate.add(self)
-        super().__init__(queue, *args, **kwargs)
+    if (engine := _engine(queue)) is not None:
+        queue, engine.ring.allocates = engine.ring.idle_queue, True
+    original(allocator, queue, *args, **kwargs)
 
 
-class SVMAllocation(_SVM_ALLOCATION):  # type: ignore[misc, valid-type]
-    def __init__(self, context: cl.Context, size: int, alignment: int, flags: int, queue: Any = None) -> None:
-        super().__init__(context, size, alignment, flags, _for_svm(queue))
+def _allocate(original: Any, allocator: Any, size: int) -> Any:
+    return _allocated(original(allocator, size), is_new=True)
 
 
-class SVMAllocator(_SVM_ALLOCATOR):  # type: ignore[misc, valid-type]
-    def __init__(self, context: cl.Context, alignment: int = 0, flags: int = 1, queue: Any = None) -> None:
-        super().__init__(context, alignment, flags, _for_svm(queue))
+def _allocate_from_pool(original: Any, pool: Any, size: int) -> Any:
+    held, managed = pool.held_blocks, pool.managed_bytes
+    block = original(pool, size)
+    return _allocated(block, is_new=pool.held_blocks != held - 1 or pool.managed_bytes != managed)
 
 
-def _allocating(allocate: Callable[..., Any], is_buffer_pool: bool = False) -> Callable[..., Any]:
-    def wrapper(self: Any, size: int) -> Any:
-        if is_buffer_pool:
-            held, managed = self.held_blocks, self.managed_bytes
-            block = allocate(self, size)
-            is_new = self.held_blocks != held - 1 or self.managed_bytes != managed
-        else:
-            block, is_new = allocate(self, size), True
-        if is_new:
-            for allocator in list(_immediate):
-                allocator.idle_queue.finish()
-        if on_allocation and block is not None:
-            for tell in on_allocation:
-                tell(block)
-        return block
-
-    return wrapper
+def _allocated(block: Any, is_new: bool) -> Any:
+    for engine in process.engines() if is_new else ():
+        if engine.ring.allocates:
+            calls.finish(engine.ring.idle_queue)
+    if allocations.listeners and block is not None:
+        allocations.tell(block)
+    return block
 
 
-def _releasing(release: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(self: Any) -> None:
-        release(self)
-        note_release(self)
-
-    return wrapper
+def _make_view(original: Any, parent: Any, *args: Any, **kwargs: Any) -> Any:
+    view = original(parent, *args, **kwargs)
+    note_view(view, parent)
+    return view
 
 
-def _viewing(make: Callable[..., Any]) -> Callable[..., Any]:
-    """The parent must be known to have views even if only an unscheduled command uses them."""
-
-    @functools.wraps(make)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        view = make(self, *args, **kwargs)
-        describe(self).views = describe(view).views
-        return view
-
-    return wrapper
+def _release(original: Any, value: Any) -> None:
+    """No command that has gathered may reach the driver after its memory has gone."""
+    for engine in process.engines():
+        engine.drain()  # rule: a release drains
+    original(value)
+    note_release(value)
 
 
-def _binding(bind_to_queue: Callable[..., Any], real_queue: Callable[[Any], Any]) -> Callable[..., Any]:
-    return lambda self, queue: bind_to_queue(self, real_queue(queue))
+def _bind_block(original: Any, block: Any, queue: Any) -> None:
+    original(block, queue if _engine(queue) is None else _engine(queue).ring.home)
 
 
-def _unbinding(unbind: Callable[..., Any]) -> Callable[..., Any]:
-    def wrapper(self: Any) -> None:
-        if self._queue is not None:
-            self._queue.finish()
-        unbind(self)
-
-    return wrapper
+def _make_svm(original: Any, svm: Any, context: Any, size: int, alignment: int, flags: int, queue: Any = None) -> None:
+    original(svm, context, size, alignment, flags, _for_svm(queue))
+    memory_of(svm).synchronises = bool(flags & _SVM_ATOMICS)
 
 
-def _freeing(enqueue_release: Callable[..., cl.Event]) -> Callable[..., cl.Event]:
-    @functools.wraps(enqueue_release)
-    def wrapper(self: Any, queue: Any = None, wait_for: Any = None) -> cl.Event:
-        scheduler = _scheduler(queue or self._queue)
-        if scheduler is None:
-            event = enqueue_release(self, queue, wait_for and export(wait_for))
-        else:
-            # Any kernel might have held a pointer to it.
-            command = Command("free", (), (), "it frees SVM")
-            command.call = lambda lane, events: enqueue_release(self, lane, events)
-            event = scheduler.submit(command, wait_for)
-        note_release(self)
-        return event
-
-    return wrapper
+def _make_svm_allocator(
+    original: Any, allocator: Any, context: cl.Context, alignment: int = 0, flags: int = 1, queue: Any = None
+) -> None:
+    original(allocator, context, alignment, flags, _for_svm(queue))
+    _svm_flags[id(allocator)] = flags
 
 
-def patch() -> list[tuple[Any, Any]]:
-    _POOL.__call__ = _POOL.allocate = _allocating(_POOL.allocate, is_buffer_pool=True)
-    _ALLOCATOR.__call__ = _allocating(_ALLOCATOR.__call__)
-    for name in ("get_sub_region", "__getitem__"):
-        setattr(calls.Buffer, name, _viewing(getattr(calls.Buffer, name)))
-    pooled = calls.PooledBuffer
-    pooled.bind_to_queue = _binding(
-        pooled.bind_to_queue, lambda queue: queue._clsched.ring.home if _scheduler(queue) else queue
-    )
-    owners: list[Any] = [cl.MemoryObject, pooled]
-    replacements = [(_IMMEDIATE, stand_in(_IMMEDIATE, ImmediateAllocator))]
-    if calls.svm_memcpy is not None:
-        owners += [_SVM_ALLOCATION, _POOLED_SVM]
-        replacements += _patch_svm()
-    for owner in owners:
-        owner.release = _releasing(owner.release)
-    return replacements
+def _make_svm_pool(original: Any, pool: Any, allocator: Any, *args: Any, **kwargs: Any) -> None:
+    original(pool, allocator, *args, **kwargs)
+    _svm_flags[id(pool)] = _svm_flags.get(id(allocator), _SVM_ATOMICS)
 
 
-def _patch_svm() -> list[tuple[Any, Any]]:
-    for owner in (_SVM_ALLOCATION, _POOLED_SVM):
-        owner.bind_to_queue = _binding(owner.bind_to_queue, _for_svm)
-        owner.unbind_from_queue = _unbinding(owner.unbind_from_queue)
-        owner._queue = property(lambda self, real=owner._queue: users_queue(real.__get__(self)))  # type: ignore[misc]
-    _SVM_ALLOCATION.enqueue_release = _freeing(_SVM_ALLOCATION.enqueue_release)
-    _POOLED_SVM.enqueue_release = _releasing(_POOLED_SVM.enqueue_release)
-    _SVM_ALLOCATOR.__call__ = _allocating(_SVM_ALLOCATOR.__call__)
-    _SVM_POOL.__call__ = _allocating(_SVM_POOL.__call__)
+def _allocate_svm(original: Any, allocator: Any, size: int) -> Any:
+    svm = original(allocator, size)
+    memory_of(svm).synchronises = bool(_svm_flags.get(id(allocator), _SVM_ATOMICS) & _SVM_ATOMICS)
+    return _allocated(svm, is_new=False)
 
-    array_allocation: Any = cl._OverriddenArrayInterfaceSVMAllocation
-    initialise = array_allocation.__init__
-    array_allocation.__init__ = lambda self, *args, queue=None, **kwargs: initialise(
-        self, *args, queue=_for_svm(queue), **kwargs
-    )
-    return [
-        (_SVM_ALLOCATION, stand_in(_SVM_ALLOCATION, SVMAllocation)),
-        (_SVM_ALLOCATOR, stand_in(_SVM_ALLOCATOR, SVMAllocator)),
-    ]
+
+def _bind_svm(original: Any, svm: Any, queue: Any) -> None:
+    original(svm, _for_svm(queue))
+
+
+def _unbind_svm(original: Any, svm: Any) -> None:
+    if (queue := calls.bound_queue(svm)) is not None:
+        queue.finish()
+    original(svm)
+
+
+def _bound_queue(original: Any, svm: Any) -> Any:
+    return users_queue(original(svm))
+
+
+def _free_svm(original: Any, svm: Any, queue: Any = None, wait_for: Any = None) -> cl.Event:
+    engine = _engine(queue or calls.bound_queue(svm))
+    if engine is None:
+        event = original(svm, queue, export(wait_for))
+    else:  # any kernel might have held a pointer to it
+        event = submit_call(engine, "free", functools.partial(original, svm), wait_for, fence="it frees SVM")
+    note_release(svm)
+    return event
+
+
+_BUFFERS: dict[str, Any] = {
+    "ImmediateAllocator.__init__": _make_immediate,
+    "AllocatorBase.__call__": _allocate,
+    "MemoryPool.__call__": _allocate_from_pool,
+    "MemoryPool.allocate": _allocate_from_pool,
+    "Buffer.get_sub_region": _make_view,
+    "Buffer.__getitem__": _make_view,
+    "MemoryObject.release": _release,
+    "PooledBuffer.release": _release,
+    "PooledBuffer.bind_to_queue": _bind_block,
+}
+_SVM: dict[str, Any] = {
+    "SVMAllocation.__init__": _make_svm,
+    "SVMAllocator.__init__": _make_svm_allocator,
+    "SVMPool.__init__": _make_svm_pool,
+    "SVMAllocator.__call__": _allocate_svm,
+    "SVMPool.__call__": _allocate_svm,
+    "SVMAllocation.enqueue_release": _free_svm,
+    "PooledSVM.enqueue_release": _release,
+}
+for _owner in ("SVMAllocation", "PooledSVM"):
+    _SVM |= {f"{_owner}.release": _release, f"{_owner}.bind_to_queue": _bind_svm}
+    _SVM |= {f"{_owner}.unbind_from_queue": _unbind_svm, calls.bound_queue_getter(_owner): _bound_queue}
+_STAND_INS = [(calls.original(path), ours) for path, ours in (_BUFFERS | (_SVM if calls.svm_memcpy else {})).items()]
+
+
+def patch() -> None:
+    for original, ours in _STAND_INS:
+        original.redirect(functools.partial(ours, original))

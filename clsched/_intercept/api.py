@@ -13,28 +13,28 @@ from numpy.typing import DTypeLike, NDArray
 from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._errors import BadType, BadValue
+from clsched._engine.launch import function_of
 from clsched._intercept.patching import patch
-from clsched._runtime import marks
-from clsched._runtime.programs import function_of
-from clsched._runtime.staging import pinned_array
+from clsched._memory import marks
+from clsched._memory.pinned import pinned_array
 
 
 def read(memory: Any, *, offset: int = 0, size: int | None = None) -> Any:
     """Mark a kernel argument as only read; optionally, only these bytes of it."""
     patch()
-    return marks.Mark(memory, Access.READ, offset, size)
+    return marks.mark(memory, Access.READ, offset, size)
 
 
 def write(memory: Any, *, offset: int = 0, size: int | None = None) -> Any:
     """Mark a kernel argument as written; optionally, only these bytes of it."""
     patch()
-    return marks.Mark(memory, Access.WRITE, offset, size)
+    return marks.mark(memory, Access.WRITE, offset, size)
 
 
 def read_write(memory: Any, *, offset: int = 0, size: int | None = None) -> Any:
     """Mark a kernel argument as read and written; optionally, only these bytes of it."""
     patch()
-    return marks.Mark(memory, Access.READ_WRITE, offset, size)
+    return marks.mark(memory, Access.READ_WRITE, offset, size)
 
 
 class Parameter(marks.Parameter):
@@ -70,6 +70,6 @@ def pinned_empty(queue: cl.CommandQueue, shape: Any, dtype: DTypeLike) -> NDArra
     dtype = np.dtype(dtype)
     if min(extents, default=0) < 0 or dtype.hasobject:
         raise BadValue(f"cannot pin an array of shape {extents} and type {dtype}")
-    scheduler = getattr(queue, "_clsched", None)
-    idle_queue = scheduler.ring.idle_queue if scheduler else calls.Queue(queue.context, queue.device)
+    engine = getattr(queue, "_clsched", None)
+    idle_queue = engine.ring.idle_queue if engine else calls.plain_queue(queue.context, queue.device)
     return pinned_array(idle_queue, extents, dtype)

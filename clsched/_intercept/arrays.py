@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import pyopencl as cl
 
 from clsched._driver import calls
-from clsched._runtime.command import Command
-from clsched._runtime.flight import LIVE
-from clsched._runtime.ring import Ring
+from clsched._engine.event import Ticket, ticket_of
 
 _MAX_ARRAY_EVENTS = 12  # pyopencl waits beyond this many
-_MAX_LAYOUTS = 4096
 
 
 def _trimming(add_event: Callable[[Any, cl.Event], None]) -> Callable[[Any, cl.Event], None]:
-    """`Array.add_event` waits for old writes every few new ones, which would drain the ring."""
+    """Let `Array.add_event` forget old events. It would wait for them, which drains the ring."""
 
     def wrapper(self: Any, evt: cl.Event) -> None:
         if len(self.events) < _MAX_ARRAY_EVENTS:
             return self.events.append(evt)
-        if (newest := LIVE.get(getattr(evt, "int_ptr", 0))) is not None:
+        if (newest := ticket_of(evt)) is not None:
             self.events[:] = [event for event in self.events if not _is_covered(event, newest)]
         return add_event(self, evt)
 
@@ -30,39 +29,30 @@ def _trimming(add_event: Callable[[Any, cl.Event], None]) -> Callable[[Any, cl.E
     return wrapper
 
 
-def _is_covered(event: Any, newest: Command) -> bool:
+def _is_covered(event: Any, newest: Ticket) -> bool:
     """Whether an array loses nothing by forgetting the event: hazards order it, and waits include it."""
-    command = LIVE.get(event.int_ptr)
-    if command is None:
-        is_plain = type(event) is cl.Event
-        return calls.status(event) == 0 or (is_plain and Ring.of(event) is newest.scheduler.ring)
-    if command.scheduler is not newest.scheduler or command.id > newest.id:
+    ticket = ticket_of(event)
+    if ticket is None:
+        return calls.status(event) == 0
+    if ticket.engine is not newest.engine or ticket.record.number > newest.record.number:
         return False
-    if isinstance(event, cl.NannyEvent):
-        command.kept = event  # dropping it now would wait
+    if type(event) is cl.NannyEvent and ticket.record.number > ticket.engine.flight.retired:
+        ticket.record.kept = event  # dropping it now would wait
     return True
 
 
 def _memoised(make_flags: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Working out whether a new array is contiguous costs pyopencl as much as a launch. It shares flags itself."""
-    known: dict[tuple[Any, ...], Any] = {}
+    """Remember whether a layout is contiguous. Working that out costs pyopencl as much as a launch."""
 
-    def wrapper(array: Any) -> Any:
-        layout = (*array.shape, *array.strides, array.dtype.itemsize)
-        flags = known.get(layout)
-        if flags is None:
-            if len(known) >= _MAX_LAYOUTS:
-                known.clear()
-            flags = known[layout] = make_flags(array)
-        return flags
+    @functools.lru_cache(maxsize=4096)
+    def flags(shape: Any, strides: Any, dtype: Any) -> Any:
+        return make_flags(SimpleNamespace(shape=shape, strides=strides, dtype=dtype))
 
-    return wrapper
+    return lambda array: flags(array.shape, array.strides, array.dtype)
 
 
 def patch() -> None:
     import pyopencl.array
 
-    module: Any = pyopencl.array
-    module.Array.add_event = _trimming(module.Array.add_event)
-    if hasattr(module, "_ArrayFlags"):
-        module._ArrayFlags = _memoised(module._ArrayFlags)
+    pyopencl.array.Array.add_event = _trimming(pyopencl.array.Array.add_event)  # type: ignore[method-assign, assignment]
+    calls.wrap_array_flags(_memoised)

@@ -3,133 +3,124 @@
 from __future__ import annotations
 
 import time
-import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyopencl as cl
 
-from clsched._core.pace import LONG_WAIT
 from clsched._driver import calls
-from clsched._runtime.command import Command
-from clsched._runtime.dispatcher import LOCK
-from clsched._runtime.flight import LIVE
-from clsched._runtime.ring import Ring
-from clsched._runtime.scheduler import LAST_WAITED, Scheduler
-from clsched._runtime.watcher import WATCHED
+from clsched._engine import process
+from clsched._engine.engine import Engine
+from clsched._engine.event import Ticket, event_for, real_event, ticket_of
+from clsched._engine.gates import is_pending
 
-_RUNNING = cl.command_execution_status.RUNNING
+_COMPLETE, _RUNNING = cl.command_execution_status.COMPLETE, cl.command_execution_status.RUNNING
 _QUEUE = cl.event_info.COMMAND_QUEUE
 
-_callback_queues: weakref.WeakKeyDictionary[Scheduler, tuple[int, cl.CommandQueue]] = weakref.WeakKeyDictionary()
+_equals = calls.original("Event.__eq__")
+_hash = calls.original("Event.__hash__")
 
 
-def wait(self: cl.Event) -> None:
-    command = LIVE.get(self.int_ptr) if LIVE else None
-    if command is not None:
-        command.scheduler.wait(command.id)
-        if type(self) is not cl.Event:
-            calls.event_wait(self)  # lets go of a copy's host array
-    else:
-        started = time.perf_counter()
-        calls.event_wait(self)
-        _waited_untracked(self, started)
+def wait(event: cl.Event) -> None:
+    ticket = ticket_of(event)
+    if ticket is not None:
+        ticket.engine.wait(ticket.record.number)
+    if ticket is None or type(event) is cl.NannyEvent:  # that one now lets go of its host array
+        calls.event_wait(event)
 
 
 def wait_for_events(events: Iterable[cl.Event]) -> None:
-    started, events = time.perf_counter(), list(events)
-    newest: dict[Scheduler, int] = {}
+    newest: dict[Engine, int] = {}
+    others = []
     for event in events:
-        if (command := LIVE.get(getattr(event, "int_ptr", 0))) is not None:
-            newest[command.scheduler] = max(command.id, newest.get(command.scheduler, 0))
-    for scheduler, upto in newest.items():
-        scheduler.wait(upto)
-    calls.wait_for_events(events)
-    if not newest:
-        _waited_untracked(events[-1], started)
+        if (ticket := ticket_of(event)) is None:
+            others.append(event)
+        else:
+            newest[ticket.engine] = max(ticket.record.number, newest.get(ticket.engine, 0))
+    for engine, upto in newest.items():
+        engine.wait(upto)
+    if others or not newest:
+        calls.wait_for_events(others)
 
 
-def _waited_untracked(event: cl.Event, started: float) -> None:
-    """An event of direct mode, or one that has retired. Finding its queue is too dear for every short wait."""
-    if WATCHED or time.perf_counter() - started > LONG_WAIT:
-        ring = Ring.of(event)
-        if ring is not None and (scheduler := ring.owner()) is not None:
-            scheduler.waited(0, started)
-    elif (scheduler := LAST_WAITED[0]()) is not None and scheduler.direct:
-        scheduler.pace.at_short_wait = scheduler.counts.scheduled + scheduler.counts.passed_through
-
-
-def get_info(self: cl.Event, param: int) -> Any:
-    value = calls.event_info(self, param)
+def get_info(event: cl.Event, param: int) -> Any:
+    ticket = ticket_of(event)
+    if ticket is not None and param == _QUEUE:
+        return _queue_of(ticket.engine)
+    value = calls.event_info(real_event(event), param)
     if param == _QUEUE:
         return users_queue(value)
-    if param == calls.STATUS and (command := LIVE.get(self.int_ptr)) is not None:
-        scheduler = command.scheduler
-        earlier = scheduler.export(command)  # also flushes, so that a polling loop ends
-        if value == 0:
-            if any(calls.status(event) > 0 for event in earlier):
+    if param == calls.STATUS and ticket is not None:
+        engine, number = ticket.engine, ticket.record.number
+        earlier = engine.export(number)  # also flushes, so that a polling loop ends
+        if earlier and value == _COMPLETE:  # rule: a poll covers all before
+            if any(map(is_pending, earlier)):
                 return _RUNNING
-            scheduler.wait(command.id)
+            engine.wait(number)
     return value
 
 
 def users_queue(queue: cl.CommandQueue | None) -> Any:
-    """Our queue in place of one of its lanes."""
-    ring = Ring.around(queue)
-    scheduler = None if ring is None else ring.owner()
-    if ring is None or scheduler is None:
-        return queue
-    if (ours := scheduler.queue()) is not None:
-        return ours
-    scheduler.pin()  # the user dropped it, and has got it back through an event
-    return ring.home
+    """Our queue in place of its `home`. Any other is left as it is."""
+    for engine in process.engines():
+        if queue is not None and queue == engine.ring.home:
+            return _queue_of(engine)
+    return queue
 
 
-def set_callback(self: cl.Event, command_exec_callback_type: int, callback: Callable[[int], None]) -> None:
-    command = LIVE.get(self.int_ptr)
-    if command is not None and command_exec_callback_type == cl.command_execution_status.COMPLETE:
-        self = _single_event(command)
-    calls.set_callback(self, command_exec_callback_type, callback)
+def _queue_of(engine: Engine) -> Any:
+    queue = engine.queue and engine.queue()
+    if queue is None:  # the user dropped it, and gets a real one in its place
+        engine.expose()
+        return engine.ring.home
+    return queue
 
 
-def _single_event(command: Command) -> cl.Event:
-    """A marker behind everything up to the command, on a queue where no later command's marker precedes it."""
-    scheduler = command.scheduler
-    with LOCK:
-        events = scheduler.export(command)
-        if len(events) == 1:
-            return events[0]
-        newest, queue = _callback_queues.get(scheduler, (0, None))
-        if queue is None or newest > command.id:
-            queue = calls.Queue(scheduler.ring.context, scheduler.ring.device)
-        _callback_queues[scheduler] = (command.id, queue)
-        marker = calls.marker(queue, events)
-        queue.flush()
-        return marker
+def set_callback(event: cl.Event, command_exec_callback_type: int, callback: Callable[[int], None]) -> None:
+    ticket, target = ticket_of(event), real_event(event)
+    if ticket is not None and command_exec_callback_type == _COMPLETE:
+        events = ticket.engine.export(ticket.record.number)
+        if len(events) > 1:  # rule: a callback covers all before
+            target = ticket.engine.ring.one_event(ticket.record.number, events)
+    calls.set_callback(target, command_exec_callback_type, callback)
 
 
-class _Guard:
+def from_int_ptr(int_ptr_value: int, retain: bool = True) -> cl.Event:
+    """The handle of one of our events gives one of ours again."""
+    event = calls.event_from_handle(int_ptr_value, retain)
+    for engine in process.engines():
+        if (record := engine.flight.submitted_with(int_ptr_value)) is not None:
+            return event_for(engine, record)
+    return event
+
+
+def _equal(event: cl.Event, other: object) -> Any:
+    ours, theirs = ticket_of(event), ticket_of(other)
+    if ours is not None and theirs is not None:
+        return ours.record is theirs.record
+    return _equals(real_event(event), real_event(other)) if isinstance(other, cl.Event) else NotImplemented
+
+
+class DropGuard:
     """Lives on a copy's NannyEvent, and dies just before its destructor waits for that copy alone."""
 
-    def __init__(self, command: Command) -> None:
-        self._scheduler, self._id = command.scheduler, command.id
+    def __init__(self, ticket: Ticket) -> None:
+        self._engine, self._number = ticket.engine, ticket.record.number
 
     def __del__(self) -> None:
-        scheduler, started = self._scheduler, time.perf_counter()
-        scheduler.settle(self._id)
-        if not LOCK._is_owned():
-            for watcher in scheduler.watchers:
-                watcher.host_waited(scheduler, self._id, started, True)
+        engine, started = self._engine, time.perf_counter()
+        engine.settle(self._number)  # rule: a dropped event waits
+        for watcher in engine.flight.watchers:
+            watcher.host_waited(engine, self._number, started, True)
 
 
-def guard(event: Any) -> None:
-    if (command := LIVE.get(event.int_ptr)) is not None:
-        event._clsched_guard = _Guard(command)
-
-
-def patch() -> list[tuple[Any, Any]]:
-    event: Any = cl.Event
-    event.wait, event.get_info, event.set_callback = wait, get_info, set_callback
-    event.command_execution_status = property(lambda self: get_info(self, calls.STATUS))
-    event.command_queue = property(lambda self: get_info(self, _QUEUE))
-    return [(calls.wait_for_events, wait_for_events)]
+def patch() -> None:
+    calls.event_wait.redirect(wait)
+    calls.wait_for_events.redirect(wait_for_events)
+    calls.event_info.redirect(get_info)
+    calls.set_callback.redirect(set_callback)
+    calls.event_from_handle.redirect(from_int_ptr)
+    calls.event_time.redirect(lambda event, param: calls.event_time(real_event(event), param))
+    calls.event_handle.redirect(lambda event: calls.event_handle(real_event(event)))
+    _hash.redirect(lambda event: _hash(real_event(event)))
+    _equals.redirect(_equal)

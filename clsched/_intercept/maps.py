@@ -2,68 +2,63 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from clsched._core.access import Access
 from clsched._driver import calls
-from clsched._runtime.arguments import Use
-from clsched._runtime.command import Command
-from clsched._runtime.dispatcher import export
-from clsched._runtime.memory import Memory, host_region
-from clsched._runtime.scheduler import Scheduler
+from clsched._engine.engine import SHARED, Engine
+from clsched._engine.event import export
+from clsched._engine.transfer import submit_call
+from clsched._memory.memory import Memory, host_memory
 
 
 class MemoryMap(cl.MemoryMap):
     """The base of an array mapped on our queue. It owns pyopencl's map, whose destructor would unmap unseen."""
 
-    def __init__(self, queue: Any, array: np.ndarray[Any, Any], regions: list[Memory]) -> None:
+    _is_mapped = False
+
+    def __init__(self, queue: Any, array: np.ndarray[Any, Any], written: list[Memory]) -> None:
         self._queue = queue
         self._map: Any = array.base
-        self._regions = regions
-        self._is_mapped = True
+        self._written = written
         self.__array_interface__ = array.__array_interface__ | {"descr": array.dtype}  # its own loses padding
-
-    def release(self, queue: Any = None, wait_for: Any = None) -> cl.Event:
-        event = _unmap(self._map, queue or self._queue, wait_for, _writing("unmap", self._regions))
-        self._is_mapped = False
-        return event
+        self._is_mapped = True
 
     def __del__(self) -> None:
-        if self._is_mapped and not Scheduler.refusal:
+        if self._is_mapped and SHARED.refusal is None:
             self.release()
 
 
-def _writing(name: str, regions: list[Memory]) -> Command:
-    command = Command(name, (), regions)
-    command.uses = [Use("the mapped memory", memory, memory, Access.WRITE, "command") for memory in regions]
-    return command
-
-
-def adopt(queue: Any, array: np.ndarray[Any, Any], mapping: Command, pending: cl.Event | None) -> Any:
+def adopt(engine: Engine, array: np.ndarray[Any, Any], mapped: Memory, is_pending: bool) -> Any:
     """The same array over a map of ours. Copies may use it, so the map and the unmap write its addresses too."""
-    regions = [*mapping.writes, Memory(host_region(array), 0, 0, 0, "host")]
-    result = np.asarray(MemoryMap(queue, array, regions))
-    if pending is not None:  # the addresses were not known until the driver answered
-        arrival = _writing("map", regions)
-        arrival.call = calls.marker
-        queue._clsched.submit(arrival, None)
+    written = [mapped, host_memory(array)]
+    result = np.asarray(MemoryMap(engine.queue(), array, written))
+    if is_pending:  # the addresses were not known until the driver answered
+        submit_call(engine, "map", calls.marker, None, written)
     return result
 
 
-def _unmap(memory_map: Any, queue: Any, wait_for: Any, command: Command) -> cl.Event:
-    scheduler = getattr(queue, "_clsched", None)
-    if scheduler is None:
-        return calls.unmap(memory_map, queue, wait_for and export(wait_for))
-    command.call = lambda lane, events: calls.unmap(memory_map, lane, events)
-    return scheduler.submit(command, wait_for)
+def release(memory_map: Any, queue: Any = None, wait_for: Any = None) -> cl.Event:
+    if not isinstance(memory_map, MemoryMap):
+        return _unmap(memory_map, queue, wait_for, [], "the memory was mapped on another queue")
+    # Cleared first: after Ctrl-C pyopencl's map unmaps itself if need be, but a second unmap would be fatal.
+    was_mapped, memory_map._is_mapped = memory_map._is_mapped, False
+    try:
+        return _unmap(memory_map._map, queue or memory_map._queue, wait_for, memory_map._written, None)
+    except Exception:
+        memory_map._is_mapped = was_mapped
+        raise
 
 
-def release(self: Any, queue: Any = None, wait_for: Any = None) -> cl.Event:
-    return _unmap(self, queue, wait_for, Command("unmap", (), (), "the memory was mapped on another queue"))
+def _unmap(memory_map: Any, queue: Any, wait_for: Any, written: list[Memory], fence: str | None) -> cl.Event:
+    engine = getattr(queue, "_clsched", None)
+    if engine is None:
+        return calls.unmap(memory_map, queue, export(wait_for))
+    return submit_call(engine, "unmap", functools.partial(calls.unmap, memory_map), wait_for, written, fence)
 
 
 def patch() -> None:
-    cl.MemoryMap.release = release  # type: ignore[method-assign]
+    calls.unmap.redirect(release)

@@ -3,14 +3,38 @@
 from __future__ import annotations
 
 import threading
+from typing import Any
+
+import pyopencl as cl
 
 from clsched._driver import calls
+from clsched._engine import process
 from clsched._intercept import allocators, arrays, commands, events, kernels, maps
-from clsched._intercept.rebind import rebind
-from clsched._runtime import process
 
 _lock = threading.Lock()
 _is_patched = False
+
+
+def _flush(queue: Any) -> None:
+    if queue._clsched is None:
+        return calls.flush(queue)
+    queue._clsched.flush()
+    calls.flush(queue._clsched.ring.home)
+
+
+def _finish(queue: Any) -> None:
+    return calls.finish(queue) if queue._clsched is None else queue._clsched.finish()
+
+
+def _finalize(queue: Any) -> None:
+    """The end of a `with` block. pyopencl warns of each further use, and so do we."""
+    if queue._clsched is None:
+        return calls.finalize(queue)
+    queue._clsched.is_finalized = True
+
+
+def _get_info(queue: Any, param: int) -> Any:
+    return calls.queue_info(queue, param) if queue._clsched is None else queue._clsched.ring.info(param)
 
 
 def patch() -> None:
@@ -20,12 +44,14 @@ def patch() -> None:
     with _lock:
         if _is_patched:
             return
-        kernels.expectations()
-        commands.expectations()
         calls.verify()  # before the first change, so that a refusal leaves pyopencl as it was
-        calls.Queue._clsched = None
-        arrays.patch()
-        maps.patch()
-        rebind([*kernels.patch(), *commands.patch(), *events.patch(), *allocators.patch()])
+        for owner in (calls.Queue, cl.Kernel, cl.MemoryObjectHolder, calls.SVMPointer):
+            owner._clsched = None  # its Engine, its Binding, or the tag of its Memory
+        calls.flush.redirect(_flush)
+        calls.finish.redirect(_finish)
+        calls.finalize.redirect(_finalize)
+        calls.queue_info.redirect(_get_info)
+        for part in (allocators, arrays, commands, events, kernels, maps):
+            part.patch()
         process.attach()
         _is_patched = True

@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
-import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyopencl as cl
 
 from clsched._driver import calls, devices
+from clsched._engine import process, reports
+from clsched._engine.engine import SHARED, Engine
+from clsched._engine.ring import Ring, is_on_device
+from clsched._engine.statistics import Statistics
 from clsched._errors import Error, warn
 from clsched._intercept.events import users_queue
 from clsched._intercept.patching import patch
 from clsched._intercept.rebind import rebind, stand_in
-from clsched._runtime.dispatcher import LOCK
-from clsched._runtime.ring import Ring, is_on_device
-from clsched._runtime.scheduler import Scheduler
-from clsched._runtime.staging import Staging
-from clsched._runtime.statistics import Statistics
+from clsched._replay.capture import capture
 
 if TYPE_CHECKING:
-    from clsched._runtime.tick import Tick
-
-_INFO = cl.command_queue_info
+    from clsched._replay.tick import Tick
 
 
 class CommandQueue(cl.CommandQueue):
@@ -37,8 +33,7 @@ class CommandQueue(cl.CommandQueue):
 
     __module__ = "clsched"
 
-    _scheduler_class = Scheduler
-    _default_lanes: int | None = None
+    _clsched: Engine
 
     # The base is never initialised. Any call into pyopencl's C++ that we have not patched therefore raises
     # a TypeError, where it would have raced.
@@ -50,23 +45,13 @@ class CommandQueue(cl.CommandQueue):
         *,
         lanes: int | None = None,
     ) -> None:
-        if Scheduler.refusal:
-            raise Error(Scheduler.refusal)
-        lanes = self._default_lanes if lanes is None else devices.checked_lanes(lanes)
+        if SHARED.refusal:
+            raise Error(SHARED.refusal)
+        lanes = Lanes.default if lanes is None else devices.checked_lanes(lanes)
         patch()
-        ring = Ring(context, device, properties)
-        ring.resize(lanes or devices.default_lanes(ring.device))
-        self._home = ring.home
-        self._staging = Staging(ring)
-        self._clsched = self._scheduler_class(ring)
-        self._clsched.queue = weakref.ref(self)
+        self._clsched = process.open_engine(self, Ring(context, device, properties, Lanes.forced or lanes))
 
-    def __del__(self) -> None:
-        """Like releasing a driver queue, this flushes and does not wait."""
-        if (scheduler := vars(self).get("_clsched")) is not None and not scheduler.refusal:
-            scheduler.abandon()
-
-    # pyopencl.array asks for these two several times in each operation.
+    # pyopencl.array asks for the first two several times in each operation. A subclass may assign to any.
     @functools.cached_property
     def context(self) -> cl.Context:  # type: ignore[override]
         return self._clsched.ring.context
@@ -75,7 +60,7 @@ class CommandQueue(cl.CommandQueue):
     def device(self) -> cl.Device:  # type: ignore[override]
         return self._clsched.ring.device
 
-    @property
+    @functools.cached_property
     def lanes(self) -> int:
         return self._clsched.ring.size
 
@@ -84,95 +69,73 @@ class CommandQueue(cl.CommandQueue):
 
     def pending(self) -> str:
         """What is in flight and what each command waits for. Safe from another thread or a signal handler."""
-        scheduler = self._clsched
-        lines = [scheduler.flight.describe() or "no scheduled command is in flight"]
-        if scheduler.direct:
-            lines.append("commands are passing straight to one driver queue, and those are not listed")
-        return "\n".join(lines)
+        return reports.pending(self._clsched.flight)
 
     @contextlib.contextmanager
     def native(self) -> Iterator[cl.CommandQueue]:
         """A real queue for native code, fenced before and after. Do not use it outside the block."""
-        scheduler = self._clsched
-        scheduler.interrupt("runs native code")
-        with scheduler.on_home() as home:
-            yield home
+        engine = self._clsched
+        engine.interrupt("runs native code")
+        engine.lend()
+        try:
+            yield engine.ring.home
+        finally:
+            engine.take_back()
 
     def capture(self, step: Callable[[], object]) -> Tick:
-        """Call `step` twice, for real, and plan its commands for `Tick.replay`."""
-        from clsched._intercept.capturing import capture
-
+        """Call `step` twice, for real, and keep its commands for `Tick.replay`."""
         return capture(self, step)
 
     @property
     def int_ptr(self) -> int:
         """The handle of a real queue. Native code may use it at any time, so scheduling ends for good."""
-        scheduler = self._clsched
-        if not scheduler.is_pinned:
-            scheduler.interrupt("reads queue.int_ptr")
-            scheduler.pin()
-            if self.lanes > 1:
+        engine = self._clsched
+        if not engine.is_exposed:
+            engine.interrupt("reads queue.int_ptr")
+            engine.expose()
+            if engine.ring.size > 1:
                 warn(
                     "queue.int_ptr was read, so this queue runs on one lane from now on. To keep the others, "
                     "give native code the queue from `with queue.native() as plain:` instead."
                 )
-        return scheduler.ring.home.int_ptr
+        return engine.ring.home.int_ptr
 
     @staticmethod
     def from_int_ptr(int_ptr_value: int, retain: bool = True) -> cl.CommandQueue:
         """The clsched queue that gave out this handle. Any other handle is native code's, and stays plain."""
         return users_queue(calls.Queue.from_int_ptr(int_ptr_value, retain))
 
-    def flush(self) -> None:
-        with LOCK:
-            self._clsched.flush()
-        self._clsched.entry.flush()
-
-    def finish(self) -> None:
-        self._clsched.finish()
-
-    def _finalize(self) -> None:
-        """After `with`, pyopencl warns of each further use. A wrapper of `home` does the same for us."""
-        scheduler = self._clsched
-        scheduler.pin()
-        scheduler.entry = calls.Queue.from_int_ptr(scheduler.ring.home.int_ptr)
-        scheduler.entry._finalize()
-
-    def get_info(self, param: Any) -> Any:
-        ring = self._clsched.ring
-        if param == _INFO.PROPERTIES:
-            return ring.properties
-        if param == getattr(_INFO, "PROPERTIES_ARRAY", None):
-            return ring.properties_array()
-        return ring.home.get_info(param)
-
     def __eq__(self, other: object) -> bool:
-        return other is self or (type(other) is calls.Queue and other == self._home)
+        return other is self or (type(other) is calls.Queue and other == self._clsched.ring.home)
 
     def __hash__(self) -> int:
-        return hash(self._home)
+        return hash(self._clsched.ring.home)
 
     def __repr__(self) -> str:
-        return f"<clsched.CommandQueue of {self.lanes} lanes on {self.device.name.strip()!r}>"
+        ring = self._clsched.ring
+        return f"<clsched.CommandQueue of {ring.size} lanes on {ring.device.name.strip()!r}>"
 
 
-for _name in filter(str.isupper, vars(_INFO)):
-    if _name.lower() not in vars(CommandQueue):
-        setattr(CommandQueue, _name.lower(), property(operator.methodcaller("get_info", getattr(_INFO, _name))))
+class Lanes:
+    """How many lanes new queues get."""
+
+    default: int | None = None  # from `install`, for those that do not say
+    forced: int | None = None  # by a command such as `clsched check`, whatever they say
 
 
 def _make(context: cl.Context, device: Any = None, properties: Any = None, **options: Any) -> cl.CommandQueue:
     if is_on_device(properties):  # kernels enqueue on it, and the host never does
-        return calls.Queue(context, device, properties)
+        return calls.plain_queue(context, device, properties)
     return CommandQueue(context, device, properties, **options)
 
 
 _STAND_IN = stand_in(calls.Queue, CommandQueue, _make)
+_construct = calls.constructor(calls.Queue)
 
 
 def install(lanes: int | None = None) -> None:
     """From now on `pyopencl.CommandQueue(...)` makes ours, in every module. Queues made before stay plain."""
-    lanes = None if lanes is None else devices.checked_lanes(lanes)
+    Lanes.default = None if lanes is None else devices.checked_lanes(lanes)
     patch()
-    CommandQueue._default_lanes = lanes
-    rebind([(calls.Queue, _STAND_IN)])
+    _construct.redirect(_make)  # for references that were stored before
+    rebind(calls.Queue, _STAND_IN)  # for subclasses that are defined later

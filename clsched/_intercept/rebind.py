@@ -1,4 +1,4 @@
-"""Putting our objects where pyopencl's were."""
+"""Putting our queue class where pyopencl's was, for `install`."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ from types import ModuleType
 from typing import Any
 
 
-def rebind(replacements: list[tuple[Any, Any]]) -> None:
-    """Replace objects in every module but ours, since `from pyopencl import x` took the original."""
-    by_id = {id(old): new for old, new in replacements}
+def rebind(old: Any, new: Any) -> None:
+    """Replace an object in every module but ours, since `from pyopencl import x` took the original."""
     for name, module in list(sys.modules.items()):
         if isinstance(type(module), type) and issubclass(type(module), ModuleType) and name.split(".")[0] != "clsched":
             namespace = object.__getattribute__(module, "__dict__")  # without waking a lazy module
-            namespace.update({key: by_id[id(value)] for key, value in list(namespace.items()) if id(value) in by_id})
+            namespace.update({key: new for key, value in list(namespace.items()) if value is old})
 
 
 class _StandIn(type):
-    """Patching the `__init__` of a nanobind class does nothing, so its name is bound to one of these."""
+    """The type of a class that is ours to call and subclass, and pyopencl's to test against and to patch."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any) -> Any:
         if "_clsched_real" in namespace:
@@ -37,8 +36,14 @@ class _StandIn(type):
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls._clsched_ours, name)
 
+    def __setattr__(cls, name: str, value: Any) -> None:
+        setattr(cls._clsched_real, name, value)
 
-def stand_in(real: type, ours: Any, make: Any = None) -> Any:
+    def __delattr__(cls, name: str) -> None:
+        delattr(cls._clsched_real, name)
+
+
+def stand_in(real: type, ours: Any, make: Any) -> Any:
     """A class that `isinstance` takes for `real`, and that makes and is subclassed as `ours`."""
     namespace = {
         "__module__": real.__module__,
@@ -46,6 +51,6 @@ def stand_in(real: type, ours: Any, make: Any = None) -> Any:
         "__init__": ours.__init__,
         "_clsched_real": real,
         "_clsched_ours": ours,
-        "_clsched_make": staticmethod(make or ours),
+        "_clsched_make": staticmethod(make),
     }
     return _StandIn(real.__name__, (), namespace)

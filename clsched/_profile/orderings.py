@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from clsched._core.access import Region
 from clsched._core.edges import Edge, Use, find_edges
-from clsched._core.records import CommandRecord, Trace, UseRecord
+from clsched._profile.trace import CommandRecord, Trace, UseRecord
 
 _ARGUMENTS_PER_BARRIER = 256
 

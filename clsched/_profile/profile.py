@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
-from clsched._core.bulk import collector_paused
+from clsched._bulk import collector_paused
 from clsched._core.edges import Edge
-from clsched._core.records import Trace
+from clsched._profile.trace import Trace
 from clsched._errors import BadValue, Error
 from clsched._profile import trace_file
 from clsched._profile.orderings import Dependencies

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import attrs
 
-from clsched._core.records import CommandRecord, Trace
+from clsched._profile.trace import CommandRecord, Trace
 from clsched._profile.advice import Advice, advise
 from clsched._profile.orderings import Dependencies, Ordering
 

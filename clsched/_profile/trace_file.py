@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from clsched._core.records import MAX_COMMANDS, Trace
+from clsched._profile.trace import MAX_COMMANDS, Trace
 from clsched._errors import Error
 from clsched._files import write_atomically
 from clsched._profile.orderings import Dependencies

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from clsched._cli.common import best_device
-from clsched._driver import pocl
+from clsched._cli import pocl
 
 from .sides import PATIENCE, Failure, compare
 

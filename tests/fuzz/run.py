@@ -99,8 +99,9 @@ class Run:
 
     def stall_a_lane(self):
         """Behind the scheduler's back. The driver may add work to a command that other lanes then need."""
-        lanes = list(filter(None, self.queue._clsched.ring.lanes))
-        if lanes and self.stalls.random() < 0.4:
+        ring = self.queue._clsched.ring
+        lanes = ring.plain[:4] + ring.timed[:4]
+        if self.stalls.random() < 0.4:
             cl.enqueue_nd_range_kernel(self.stalls.choice(lanes), self.machine.stall, (1,), None)
 
     def results(self):

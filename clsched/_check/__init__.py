@@ -1,0 +1,1 @@
+"""`clsched check`: testing claims against memory, in order or shuffled."""

@@ -1,0 +1,130 @@
+"""Plans a window of commands: the lane of each, what it waits for there, and which need an event.
+
+Costs steer the choice of a lane and nothing else. Whatever lane is chosen, the waits keep every hazard.
+"""
+
+from libcpp.algorithm cimport reverse, sort, unique
+
+# A command is worth a lane of its own if it runs for longer than the host needs to put it there: its launch, and an
+# event and a wait for each parent. Seconds, as measured on NVIDIA.
+cdef float LAUNCH_COST = 8e-6
+cdef float PARENT_COST = 1e-6
+cdef size_t MOST_PARENTS = 6  # more than these mostly share lanes
+
+
+cdef class Planner:
+    """Commands come in the order of their numbers, with none left out."""
+
+    def __init__(self, int lanes):
+        self.lanes.resize(lanes)
+
+    cdef void plan(self, vector[Step *] &window, uint64_t retired) noexcept nogil:
+        """Fill in each step. `retired` and all before it are known to have ended."""
+        cdef uint64_t covers[MAX_LANES]
+        cdef Step *step
+        cdef size_t index
+        while self.retired < retired:
+            self.placed.pop_front()
+            self.retired += 1
+        self.window = &window
+        for step in window:
+            self._place(step)
+            if step.is_awaited or step == window.back():  # rule: each lane ends in an event
+                for index in range(self.lanes.size()):
+                    if self.lanes[index].tail >= window.front().number:
+                        self._event_for(self.lanes[index].tail)
+        for index in reversed(range(window.size())):
+            step = window[index]
+            if step.signals:
+                covers[step.lane] = step.number
+            step.cover = self._find(step.number).cover = covers[step.lane]
+
+    cdef void _place(self, Step *step) noexcept nogil:
+        cdef uint64_t parent
+        cdef size_t index
+        self.parents.clear()
+        for parent in step.parents:
+            if parent > self.retired and parent >= self.fence:
+                self.parents.push_back(parent)
+        sort(self.parents.begin(), self.parents.end())
+        self.parents.erase(unique(self.parents.begin(), self.parents.end()), self.parents.end())
+        reverse(self.parents.begin(), self.parents.end())
+
+        cdef bint is_long = step.cost > LAUNCH_COST + PARENT_COST * min(self.parents.size(), MOST_PARENTS)
+        if step.lane == ANY_LANE:
+            step.lane = 0 if step.is_fence else self._choose(is_long)
+        cdef Lane *lane = &self.lanes[step.lane]
+
+        if step.is_fence:  # rule: a fence follows all
+            for index in range(self.lanes.size()):
+                if self.lanes[index].tail > self.fence:
+                    self._follow(step, self.lanes[index].tail)
+        for parent in self.parents:
+            self._follow(step, parent)
+        if lane.tail < self.fence and step.waits.empty():  # rule: all follows a fence
+            self._follow(step, self.fence)
+        self.waits += step.waits.size()
+        if lane.track != step.track and lane.tail > self.retired:  # rule: a lane's queues take turns
+            step.waits.push_back(self._event_for(lane.tail))
+
+        lane.tail, lane.track = step.number, step.track
+        if is_long:
+            lane.last_long = step.number
+        if step.is_fence:
+            self.fence = step.number
+        self.placed.push_back(Placed(step.lane, 0))
+
+    cdef int _choose(self, bint is_long) noexcept nogil:
+        """The lane for a command that has `self.parents`."""
+        cdef uint64_t parent
+        cdef int lane, idlest = 0
+        if self.placed.empty():  # nothing is in flight
+            return self.trunk
+        # Straight behind a parent, a chain needs no event. Short commands leave the trunk only to follow long ones.
+        for parent in self.parents:
+            lane = self._find(parent).lane
+            if self.lanes[lane].tail == parent and (is_long or self.lanes[lane].last_long > self.retired):
+                return lane
+        if not is_long and self.lanes[self.trunk].last_long <= self.retired:
+            return self.trunk
+        for lane in range(<int>self.lanes.size()):
+            if self.lanes[lane].tail < self.lanes[idlest].tail:
+                idlest = lane
+        if not is_long:
+            self.trunk = idlest
+        return idlest
+
+    cdef void _follow(self, Step *step, uint64_t parent) noexcept nogil:
+        """Make the step wait for a command, unless its lane is already behind that."""
+        if parent <= self.retired:
+            return
+        cdef int other = self._find(parent).lane
+        cdef uint64_t *awaited = &self.lanes[step.lane].awaited[other]
+        if other != step.lane and awaited[0] < parent:
+            awaited[0] = self._event_for(parent)
+            step.waits.push_back(awaited[0])
+
+    cdef uint64_t _event_for(self, uint64_t command) noexcept nogil:
+        """The command whose event stands for this one. It is too late to ask for one in an earlier window."""
+        cdef uint64_t first = self.window.front().number
+        if command < first:
+            return self._find(command).cover
+        self.window[0][command - first].signals = True
+        return command
+
+    cdef Placed *_find(self, uint64_t command) noexcept nogil:
+        return &self.placed[command - self.retired - 1]
+
+    def plan_window(self, commands, uint64_t retired=0):
+        """`plan` for (parents, cost, is a fence, is awaited, track, lane) tuples. Gives (lane, waits, cover) for each."""
+        cdef vector[Step] steps
+        cdef vector[Step *] window
+        cdef Step *step
+        steps.resize(len(commands))
+        for command in commands:
+            step = &steps[window.size()]
+            step.number = self.retired + self.placed.size() + window.size() + 1
+            step.parents, step.cost, step.is_fence, step.is_awaited, step.track, step.lane = command
+            window.push_back(step)
+        self.plan(window, retired)
+        return [(step.lane, step.waits, step.cover) for step in window]

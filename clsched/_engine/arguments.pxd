@@ -1,0 +1,48 @@
+# What each kernel's arguments are set to. Every way to set one ends here.
+
+cimport cython
+from libcpp.string cimport string
+
+from clsched._core.hazards cimport Span
+from clsched._driver.opencl cimport Handle
+from clsched._memory.memory cimport Memory
+
+cdef enum Sort:
+    UNSEEN  # it was set before we could see it, or never
+    MEMORY
+    VALUE  # a scalar, a struct or a sampler
+    NULL_POINTER
+    LOCAL
+    OTHER  # only pyopencl knows how to set it
+
+
+@cython.final
+cdef class Argument:
+    cdef Sort sort
+    cdef string value  # the bytes that the driver got
+    cdef size_t local_size
+    cdef Memory memory
+    cdef object mark  # the Access that a mark claims for `span`, or None
+    cdef Span span
+    cdef object source  # the Parameter, sampler or other object that it came from, or None
+    cdef bytes type_char  # that a Parameter is converted to, or None
+
+    cdef void reset(self, Sort sort) noexcept
+    cdef object detail(self)
+
+
+@cython.final
+@cython.no_gc
+cdef class Binding:
+    cdef Handle kernel
+    cdef tuple arguments
+    cdef public object function  # looked up at the first launch on one of our queues
+    cdef public object program  # keeps what is known of it alive
+    cdef public bint is_exposed  # native code has the handle, and may set arguments unseen
+    cdef bint has_parameters
+    cdef object lock  # held through `kernel(queue, ...)`
+    cdef int callers  # inside that
+
+    cdef int refresh_parameters(self, object kernel) except -1
+
+cpdef Binding binding_of(object kernel)

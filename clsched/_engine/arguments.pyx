@@ -1,0 +1,279 @@
+"""What each kernel's arguments are set to. These functions stand in for all of pyopencl's setters.
+
+Each argument is set on the user's kernel at once, so the driver checks it at the call, and a plain queue, a clone or
+native code finds it there. Whatever we cannot set ourselves is left to pyopencl, which then raises its own error.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.float cimport PyFloat_AsDouble
+from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject
+from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
+from libcpp.unordered_map cimport unordered_map
+
+from clsched._core.hazards cimport region_of, span_of
+from clsched._driver.opencl cimport driver
+from clsched._memory.memory cimport SVM, describe
+
+import pyopencl as cl
+from fastrlock.rlock import FastRLock
+
+from clsched._driver import calls
+from clsched._engine import details
+from clsched._memory.marks import Mark, Parameter
+
+cdef extern from "Python.h":
+    Py_ssize_t PyNumber_AsSsize_t(object number, PyObject *overflow) except? -1
+
+cdef enum Category:
+    IS_BYTES, IS_MEMORY, IS_MARK, IS_PARAMETER, IS_NONE, IS_LOCAL, IS_SAMPLER, IS_OTHER
+
+cdef union Number:
+    char as_char
+    int16_t as_short
+    int32_t as_int
+    int64_t as_long
+    float as_float
+    double as_double
+
+cdef dict _categories = {}  # by type; `isinstance` is slow on pyopencl's classes
+cdef unordered_map[size_t, PyObject *] _bindings  # by handle; borrowed
+
+
+cdef Category _category(object value) except *:
+    found = _categories.get(type(value))
+    if found is None:
+        found = IS_BYTES
+        for classes, category in (
+            ((cl.MemoryObjectHolder, calls.SVMPointer), IS_MEMORY),
+            (Mark, IS_MARK),
+            (Parameter, IS_PARAMETER),
+            (type(None), IS_NONE),
+            (cl.LocalMemory, IS_LOCAL),
+            (cl.Sampler, IS_SAMPLER),
+            ((calls.Queue, calls.DevicePointer), IS_OTHER),
+        ):
+            if isinstance(value, classes):
+                found = category
+        _categories[type(value)] = found
+    return <Category><int>found
+
+
+@cython.final
+cdef class Argument:
+    cdef void reset(self, Sort sort) noexcept:
+        self.sort, self.memory, self.mark, self.type_char, self.source = sort, None, None, None, None
+
+    cdef object detail(self):
+        """As `details.Launch` has it."""
+        if self.sort == MEMORY:
+            return details.MemoryArgument(self.memory, self.mark, region_of(self.span))
+        if isinstance(self.source, Parameter):
+            return details.ParameterArgument(self.source, self.type_char)
+        if self.sort == LOCAL:
+            return cl.LocalMemory(self.local_size)
+        if self.sort == VALUE and self.source is None:
+            return <bytes>self.value
+        return details.UNSEEN if self.sort == UNSEEN else self.source
+
+
+@cython.final
+@cython.no_gc
+cdef class Binding:
+    """It holds no memory object, since kernels do not keep their arguments alive."""
+
+    def __init__(self, kernel):
+        self.kernel = <Handle><size_t>calls.kernel_handle(kernel)
+        self.arguments = tuple([Argument() for _ in range(kernel.num_args)])
+        self.lock = FastRLock()
+
+    def __dealloc__(self):
+        if _bindings.count(<size_t>self.kernel) and _bindings[<size_t>self.kernel] == <PyObject *>self:
+            _bindings.erase(<size_t>self.kernel)
+
+    cdef int refresh_parameters(self, object kernel) except -1:
+        """A Parameter counts with the value that it has at the launch, however it was bound."""
+        cdef Argument argument
+        self.has_parameters = False
+        for index, argument in enumerate(self.arguments):
+            if argument.source is not None and _category(argument.source) == IS_PARAMETER:
+                _set_parameter(self, kernel, index, argument.source, argument.type_char)
+        return 0
+
+
+cpdef Binding binding_of(object kernel):
+    """All wrappers of one cl_kernel share a Binding, which lives exactly as long as they do."""
+    binding = getattr(kernel, "_clsched", None)
+    if binding is None:
+        binding = Binding(kernel)
+        handle = <size_t>(<Binding>binding).kernel
+        if _bindings.count(handle):
+            binding = <object>_bindings[handle]
+        _bindings[handle] = <PyObject *>binding
+        kernel._clsched = binding
+    return binding
+
+
+cdef Argument _set(Binding binding, object index, Sort sort, const void *value, size_t size):
+    """Give the driver one argument, and note it. None if that was refused."""
+    cdef Py_ssize_t at = PyNumber_AsSsize_t(index, NULL)
+    if not 0 <= at < len(binding.arguments) or driver.clSetKernelArg(binding.kernel, at, size, value):
+        return None
+    cdef Argument argument = <Argument>binding.arguments[at]
+    argument.reset(sort)
+    if value != NULL:
+        argument.value.assign(<const char *>value, size)
+    return argument
+
+
+cdef Argument _set_bytes(Binding binding, object index, object value):
+    cdef Py_buffer view
+    try:
+        PyObject_GetBuffer(value, &view, PyBUF_ANY_CONTIGUOUS)
+    except (BufferError, TypeError, ValueError):
+        return None
+    try:
+        return _set(binding, index, VALUE, view.buf, view.len)
+    finally:
+        PyBuffer_Release(&view)
+
+
+cdef Argument _set_number(Binding binding, object index, bytes type_char, object value):
+    """Convert as pyopencl does. An unusual or misfitting value is left to it."""
+    cdef char code = type_char[0]
+    cdef Number number
+    cdef size_t size
+    cdef int64_t whole
+    try:
+        if code == b"d":
+            number.as_double, size = PyFloat_AsDouble(value), 8
+        elif code == b"f":
+            number.as_float, size = <float>PyFloat_AsDouble(value), 4
+        elif code in b"cbB":  # pyopencl goes through an int, and drops the high bits
+            number.as_char, size = <char><int32_t>PyNumber_Index(value), 1
+        elif code == b"L" and sizeof(long) == 8:
+            number.as_long, size = <int64_t><uint64_t>PyNumber_Index(value), 8
+        else:
+            whole, size = PyNumber_Index(value), 2 if code in b"hH" else 4 if code in b"iI" else sizeof(long)
+            if size < 8 and not 0 <= whole + (<int64_t>(code in b"hil") << (8 * size - 1)) < <int64_t>1 << 8 * size:
+                return None
+            if size == 2:
+                number.as_short = <int16_t>whole
+            elif size == 4:
+                number.as_int = <int32_t>whole
+            else:
+                number.as_long = whole
+    except (TypeError, OverflowError):
+        return None
+    return _set(binding, index, VALUE, &number, size)
+
+
+cdef int _set_parameter(Binding binding, object kernel, object index, object parameter, bytes type_char) except -1:
+    if type_char is None:
+        set_bytes(kernel, (index, parameter.value))
+    else:
+        set_numbers(kernel, (index, type_char, parameter.value))
+    cdef Argument argument = binding.arguments[index]
+    argument.source, argument.type_char, binding.has_parameters = parameter, type_char, True
+    return 0
+
+
+cdef Argument _set_object(Binding binding, object kernel, object index, object value):
+    """None if pyopencl must set it."""
+    cdef Category category = _category(value)
+    cdef Argument argument = None
+    cdef Memory memory
+    cdef size_t handle = 0
+    if category == IS_BYTES:
+        return _set_bytes(binding, index, value)
+    if category == IS_MEMORY:
+        memory = describe(value)
+        if memory.kind != SVM and not memory.is_released:
+            argument = _set(binding, index, MEMORY, &memory.handle, sizeof(Handle))
+        if argument is not None:
+            argument.memory, argument.span = memory, memory.span
+    elif category == IS_MARK:
+        set_objects(kernel, (index, value.value))
+        argument = binding.arguments[index]
+        argument.mark, argument.span = value.access, span_of(value.region)
+    elif category == IS_PARAMETER:
+        _set_parameter(binding, kernel, index, value, None)
+        argument = binding.arguments[index]
+    elif category == IS_NONE:
+        argument = _set(binding, index, NULL_POINTER, &handle, sizeof(Handle))
+    elif category == IS_LOCAL:
+        handle = value.size
+        argument = _set(binding, index, LOCAL, NULL, handle)
+        if argument is not None:
+            argument.local_size = handle
+    elif category == IS_SAMPLER:
+        handle = value.int_ptr
+        argument = _set(binding, index, VALUE, &handle, sizeof(Handle))
+        if argument is not None:
+            argument.source = value
+    return argument
+
+
+cdef int _note_other(Binding binding, object index, object value) except -1:
+    """Note an argument that pyopencl has set."""
+    cdef Argument argument = binding.arguments[index]
+    cdef Memory memory = describe(value) if _category(value) == IS_MEMORY else None
+    argument.reset(OTHER if memory is None else MEMORY)
+    if memory is None:
+        argument.source = value
+    else:
+        argument.memory, argument.span = memory, memory.span
+    return 0
+
+
+def set_arg(kernel, arg_index, arg):
+    cdef Binding binding = binding_of(kernel)
+    index = PyNumber_Index(arg_index)
+    if _set_object(binding, kernel, index, arg) is None:
+        calls.set_arg(kernel, index, arg)
+        _note_other(binding, index, arg)
+
+
+def set_arg_null(kernel, index):
+    set_arg(kernel, index, None)
+
+
+def set_arg_bytes(kernel, index, value):
+    set_bytes(kernel, (PyNumber_Index(index), value))
+
+
+cpdef set_objects(kernel, tuple items):
+    """For index, value, index, value, and so on."""
+    cdef Binding binding = binding_of(kernel)
+    cdef Py_ssize_t at
+    for at in range(0, len(items), 2):
+        if _set_object(binding, kernel, items[at], items[at + 1]) is None:
+            calls.set_objects(kernel, items[at:at + 2])
+            _note_other(binding, items[at], items[at + 1])
+
+
+cpdef set_bytes(kernel, tuple items):
+    """The same, for values that are passed as their bytes."""
+    cdef Binding binding = binding_of(kernel)
+    cdef Py_ssize_t at
+    for at in range(0, len(items), 2):
+        if _category(items[at + 1]) == IS_PARAMETER:
+            _set_parameter(binding, kernel, items[at], items[at + 1], None)
+        elif _set_bytes(binding, items[at], items[at + 1]) is None:
+            calls.set_bytes(kernel, items[at:at + 2])
+            _note_other(binding, items[at], items[at + 1])
+
+
+cpdef set_numbers(kernel, tuple items):
+    """For index, type character, value, and so on."""
+    cdef Binding binding = binding_of(kernel)
+    cdef Py_ssize_t at
+    for at in range(0, len(items), 3):
+        index, type_char, value = items[at], items[at + 1], items[at + 2]
+        if _category(value) == IS_PARAMETER:
+            _set_parameter(binding, kernel, index, value, type_char)
+        elif _set_number(binding, index, type_char, value) is None:
+            calls.set_numbers(kernel, items[at:at + 3])
+            if _set_number(binding, index, type_char, int(value)) is None:  # it rounds what is no whole number
+                (<Argument>binding.arguments[index]).reset(UNSEEN)

@@ -1,0 +1,22 @@
+# How long launches take on one queue's device.
+
+cimport cython
+from libc.stdint cimport uint64_t
+from libcpp.unordered_map cimport unordered_map
+
+from clsched._engine.record cimport Record
+
+
+cdef struct Cost:
+    float samples[3]  # seconds, newest first
+    float seconds  # their median
+    int countdown  # launches until the next sample; below 0 while several are wanted in a row
+
+
+@cython.final
+cdef class Costs:
+    cdef unordered_map[uint64_t, Cost] known  # by `Record.work`
+    cdef size_t unread  # samples in flight
+
+    cdef int price(self, Record record) except -1
+    cdef int learn(self, Record record) except -1

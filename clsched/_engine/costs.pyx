@@ -1,0 +1,44 @@
+"""How long launches take on one queue's device, from a sample now and then. A wrong cost loses speed only."""
+
+cimport cython
+
+from clsched._driver.opencl cimport PROFILING_END, PROFILING_START, time_of
+
+cdef float UNKNOWN = 1.0  # seconds; spreading a short kernel loses little, and chaining a long one much
+cdef int INTERVAL = 512  # launches between samples; a timed launch costs as much as three others
+cdef size_t MAX_KNOWN = 16384
+
+
+@cython.final
+cdef class Costs:
+    cdef int price(self, Record record) except -1:
+        """Give a launch its cost, and say whether it is to be timed."""
+        if not self.known.count(record.work):
+            if self.known.size() >= MAX_KNOWN:
+                self.known.clear()
+            self.known[record.work] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, -3)
+        cdef Cost *cost = &self.known[record.work]
+        record.command.step.cost = cost.seconds
+        record.is_sampled = cost.countdown <= 0
+        if not record.is_sampled:
+            cost.countdown -= 1
+        else:
+            cost.countdown = cost.countdown + 1 if cost.countdown < -1 else INTERVAL
+        return 0
+
+    cdef int learn(self, Record record) except -1:
+        """Read the time of a sampled launch that has ended."""
+        self.unread -= 1
+        if record.command.event == NULL or record.command.error or not self.known.count(record.work):
+            return 0
+        cdef uint64_t start = time_of(record.command.event, PROFILING_START)
+        cdef uint64_t end = time_of(record.command.event, PROFILING_END)
+        if not 0 < start <= end:
+            return 0
+        cdef Cost *cost = &self.known[record.work]
+        cdef float a = (end - start) * 1e-9, b = cost.samples[0], c = cost.samples[1]
+        cost.samples = [a, b, c]
+        cost.seconds = max(min(a, b), min(max(a, b), c))
+        if cost.seconds != UNKNOWN and not cost.seconds / 2 <= a <= cost.seconds * 2:
+            cost.countdown = min(cost.countdown, INTERVAL // 32)  # a change, or noise: look again soon
+        return 0

@@ -1,0 +1,464 @@
+"""One queue's way from a record to the driver, and back to the host.
+
+`submit` is the only way in. It publishes each record in one step that runs no Python, so a destructor, a signal handler
+or another thread that enqueues meanwhile merely appends. The record then either gathers in the window, or the caller
+drains the window and makes pyopencl's own call on the lane that the plan chose.
+"""
+
+cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport UINT64_MAX
+
+from clsched._core.hazards cimport Hazard, Span, Use
+from clsched._core.plan cimport HOME, PLAIN, TIMED, Step
+from clsched._core.views cimport Views
+from clsched._driver.opencl cimport driver
+from clsched._engine.event cimport Number, Ticket, new_event, ticket_of
+from clsched._engine.record cimport CALL, Command, new_record
+from clsched._engine.threads cimport now
+from clsched._engine.window cimport CAPACITY
+from clsched._memory.memory cimport HOST_ARRAY, SVM, Memory, viewed
+
+import gc
+import time
+import warnings
+
+import pyopencl as cl
+
+from clsched._driver import calls, devices
+from clsched._engine.event import export
+from clsched._engine.statistics import Statistics
+from clsched._errors import Error, user_frame
+
+cpdef enum:
+    MAX_IN_FLIGHT = 1024
+
+cdef enum:
+    UPKEEP_INTERVAL = 64  # commands
+    RETIRE_AT = 256  # commands in flight
+    MAX_SHAPES = 65536
+
+cdef double PAUSE = 100e-6  # seconds without a launch, after which the next one goes at once
+cdef object Event = cl.Event
+
+
+@cython.final
+cdef class Shared:
+    def __init__(self):
+        self.engines, self.may_defer = [], True
+
+
+SHARED = shared = Shared()
+
+
+@cython.final
+cdef class Engine:
+    def __init__(self, ring):
+        self.ring, self.context = ring, <Handle><size_t>ring.context.int_ptr
+        self.window = Window(ring)
+        self.flight = Flight(self.window, ring)
+        self.is_serial, self.always_timed = ring.size == 1, ring.always_timed
+        self.moves_views = not devices.has_unified_memory(ring.device)
+        self.next_upkeep = UPKEEP_INTERVAL
+
+    # From a record to the driver
+
+    cdef object submit(self, Record record, object wait_for):
+        """Take one command, and give its event, or all that pyopencl's call gave. Call `upkeep` afterwards."""
+        self._raise_if_refused()
+        if self.is_finalized:
+            message = "Command queue used after exit of context manager."
+            warnings.warn(message, cl.CommandQueueUsedAfterExit, user_frame()[1] + 1)
+        if wait_for is not None:
+            self._follow(record, wait_for)
+        self._order_svm(record)
+        if self.flight.watchers:
+            record.called = time.perf_counter()
+        event = new_event(self, record)
+        if self._may_gather(record):
+            record.call = None
+            self._gather(record)
+        else:
+            event = self._call(record, event)
+        for operand in record.operands:
+            (<Memory>operand.memory).is_used = True
+        self.commands += 1
+        self.passed_through += self.is_serial or self.is_exposed
+        self.fences += record.fence is not None
+        for watcher in self.flight.watchers:
+            watcher.recorded(self, record)
+        record.detail = None
+        return event
+
+    cdef int _raise_if_refused(self) except -1:
+        """Raise what went wrong since the last call."""
+        if shared.refusal is not None:
+            raise Error(shared.refusal)
+        if self.window.is_stalled.load():
+            self._drain(self.flight.newest)
+        self.flight.note_refusal()
+        if self.flight.refusal is not None:
+            refusal, self.flight.refusal = self.flight.refusal, None
+            raise refusal
+        return 0
+
+    cdef int _follow(self, Record record, object wait_for) except -1:
+        """Make our own events parents. A pending one from elsewhere makes the command a fence."""
+        cdef Ticket ticket
+        for event in wait_for:
+            ticket = ticket_of(event)
+            if type(event) is Number or (ticket is not None and ticket.engine is self):
+                number = (<Number>event).value if ticket is None else ticket.record.command.step.number
+                record.command.step.parents.push_back(number)
+                record.explicit_parents += 1
+                continue
+            if ticket is None and not isinstance(event, Event):
+                raise TypeError(f"wait_for takes events, not {type(event).__name__}")
+            for real in export([event]):
+                real = real if isinstance(real, cl.UserEvent) else calls.plain_event(real)
+                record.foreign = [*(record.foreign or ()), real]
+                if self.flight.gates.holds_back(real):  # rule: foreign events hold back
+                    record.is_gated = True
+                    record.fence = record.fence or "it waits for an event from outside the queue"
+        return 0
+
+    cdef int _order_svm(self, Record record) except -1:
+        """Once there is SVM, a kernel that we cannot read may reach it through a stored pointer."""
+        if record.uses_svm and not self.has_svm:
+            self.has_svm = True
+            record.fence = record.fence or "it is the queue's first use of SVM"
+        if record.is_opaque and self.has_svm:
+            record.fence = record.fence or "it may follow pointers into SVM"
+        return 0
+
+    cdef bint _may_gather(self, Record record) noexcept:
+        """Whether the record says all that the driver needs, and the driver has taken such a command before."""
+        return (
+            record.command.action != CALL
+            and record.is_plain
+            and record.fence is None
+            and not self.wraps_calls
+            and self.accepted.count(record.shape)
+        )
+
+    cdef int _publish(self, Record record) except -1:
+        """Number the record, find its parents and append it. No Python runs here."""
+        cdef Step *step = &record.command.step
+        cdef Hazard hazard
+        step.number, step.is_fence = self.flight.newest + 1, record.fence is not None
+        self._route(record)
+        if viewed and self.moves_views:
+            self._note_moves(record)
+        self.flight.hazards.add(step.number, record.uses)
+        step.parents.reserve(step.parents.size() + self.flight.hazards.found.size())
+        for hazard in self.flight.hazards.found:
+            if hazard.parent > self.flight.retired and not hazard.is_implied:
+                step.parents.push_back(hazard.parent)
+        if step.is_fence:
+            self.era, self.newest_fence = self.era + 1, step.number
+        self.flight.append(record)
+        self.window.publish(&record.command)
+        return 0
+
+    cdef int _route(self, Record record) except -1:
+        """Give the record its cost, and the kind of driver queue that it needs."""
+        cdef Step *step = &record.command.step
+        if self.spreads_all:
+            step.cost = 1.0
+        elif record.work and not (self.is_serial or self.loans):
+            self.flight.costs.price(record)
+        step.signals = record.is_sampled or self.needs_times or self.always_timed
+        if self.loans or (self.is_serial and not self.needs_times):
+            step.lane, step.track = 0, HOME
+        else:
+            step.track = TIMED if step.signals and not self.always_timed else PLAIN
+        return 0
+
+    cdef int _note_moves(self, Record record) except -1:
+        """Count as written the bytes that the driver may move for this command."""
+        cdef Memory memory
+        cdef Span span
+        for operand in record.operands:
+            memory = <Memory>operand.memory
+            reference = viewed.get(memory.span.key)
+            views = None if reference is None or memory.kind in (HOST_ARRAY, SVM) else reference()
+            span = memory.span
+            if views is not None and (<Views>views).moves(&span, memory.handle, self.era):
+                record.uses.push_back(Use(span, True, True))
+        return 0
+
+    cdef int _gather(self, Record record) except -1:
+        """Leave the record to the submitter, unless the caller has nothing better to do than submit it."""
+        while self.flight.newest - self.window.submitted.load() >= CAPACITY - 1:
+            self._drain(self.flight.newest)
+        cdef bint is_alone = self.flight.newest == self.window.submitted.load()
+        cdef bint may_defer = shared.may_defer and not (self.is_serial or self.loans)
+        cdef double called = now()
+        self._publish(record)
+        if may_defer and not (is_alone and called - self.last_launch > PAUSE):
+            self.last_launch = called
+            return self.window.offer()
+        self._drain(record.command.step.number)
+        self.last_launch = now()
+        return self._raise_if_refused()
+
+    cdef object _call(self, Record record, object event):
+        """Make pyopencl's own call for the record, behind all that has gathered."""
+        cdef Command *command = &record.command
+        call, record.call = record.call, None
+        for watcher in self.flight.watchers:
+            call = watcher.around(record, call)
+        cdef bint is_outermost = self._drain(UINT64_MAX)
+        cdef Step *confined = self.window.confined
+        try:
+            self._publish(record)
+            self.window.plan_round()
+            queue = self.window.lanes.wrappers[self.window.lanes.prepare(command)]
+            handles = self.window.lanes.wait_list
+            self.calling, self.caller = record, PyThread_get_thread_ident()
+            # From here on Python runs, and may come back into this engine: see `_step_aside`.
+            waits = [calls.event_from_handle(<size_t>handle) for handle in handles]
+            result = call(queue, waits + record.foreign if record.is_gated else waits)
+            real = result[1] if type(result) is tuple else result
+            handle = NULL if real is None else <Handle><size_t>calls.event_handle(real)
+            if handle != NULL and self.calling is record:
+                command.event = handle
+                driver.clRetainEvent(handle)
+        finally:
+            try:
+                if self.calling is record:
+                    self._end_call()
+                elif self.window.confined == &command.step:
+                    event = self.join()
+            finally:
+                self.window.confined = confined
+                if is_outermost:
+                    self.caller = 0
+                    self.window.end_turn()
+        self._note_call(record)
+        if type(real) is cl.NannyEvent:  # it guards the host array, so the program must have that one
+            real._clsched = ticket_of(event)
+            return real
+        return (result[0], event, *result[2:]) if type(result) is tuple else event
+
+    cdef int _end_call(self) except -1:
+        if self.calling.command.event == NULL:  # it was refused or interrupted, or it gives no event
+            self.window.lanes.enqueue_marker(&self.calling.command)
+            self.era += 1
+        self.calling = None
+        self.window.end_round()
+        return 0
+
+    cdef int _step_aside(self) except -1:
+        """Make way for code that interrupts our call into pyopencl and needs the driver itself.
+
+        We cannot tell whether that call has reached the driver. So a marker takes its place, everything goes to its
+        driver queue until it returns, and a fence follows.
+        """
+        if self.calling is not None:
+            self.window.confined = &self.calling.command.step
+            self._end_call()
+        return 0
+
+    cdef int _note_call(self, Record record) except -1:
+        if record.is_gated:
+            self.flight.gates.entries.append((record.command.step.number, record.foreign))
+        if record.command.action != CALL and record.fence is None:
+            if self.accepted.size() >= MAX_SHAPES:
+                self.accepted.clear()
+            self.accepted.insert(record.shape)
+        if self.frees_svm and (record.uses_svm or record.fence is not None) and record.command.step.track != HOME:
+            self._flush()
+            calls.marker(self.ring.home, [record.event])
+        return 0
+
+    cdef bint _drain(self, uint64_t upto) except -1:
+        """See that the driver has this command. UINT64_MAX means all, and then the caller keeps the turn.
+
+        Gives whether the caller must end that turn. It need not if it interrupts a call of its own.
+        """
+        cdef bint is_nested = self.caller == PyThread_get_thread_ident(), is_through
+        while self.window.submitted.load() < upto:
+            if is_nested:
+                self._step_aside()
+            else:
+                try:
+                    if not self.window.take_turn(upto):
+                        break
+                except BaseException:  # Ctrl-C must not strand what has gathered
+                    self.window.offer()
+                    raise
+            is_through = self.window.submit(min(upto, self.flight.newest))
+            if is_through and upto == UINT64_MAX:
+                return not is_nested
+            if not is_nested:
+                self.window.end_turn()
+            if not is_through:
+                self._collect()
+        return False
+
+    cdef int _collect(self) except -1:
+        """Free what memory we can, as pyopencl does before it retries a command."""
+        try:
+            if not self.is_collecting:
+                self.is_collecting = True
+                gc.collect()
+        finally:
+            self.is_collecting = False
+            self.window.is_stalled.store(False)
+        return 0
+
+    cdef int _flush(self) except -1:
+        cdef bint must_end = self._drain(UINT64_MAX)
+        self.window.lanes.flush()
+        if must_end:
+            self.window.end_turn()
+        return 0
+
+    cdef int upkeep(self) except -1:
+        """Now and then, retire what has ended, and hold the host back if it is far ahead of the device."""
+        cdef Flight flight = self.flight
+        if flight.fresh_bytes > flight.max_fresh_bytes:
+            self._drain(flight.newest)
+            flight.let_go(flight.max_fresh_bytes)
+        if flight.newest < self.next_upkeep:
+            return 0
+        self.next_upkeep = flight.newest + UPKEEP_INTERVAL
+        cdef bint is_filling = flight.fresh_bytes > flight.max_fresh_bytes // 8
+        if flight.newest - flight.retired >= RETIRE_AT or flight.costs.unread or is_filling:
+            flight.poll()
+        if flight.newest - flight.retired > MAX_IN_FLIGHT and not self.loans:
+            upto = flight.newest - MAX_IN_FLIGHT * 7 // 8
+            closed = flight.gates.first_closed() if flight.gates.entries else None
+            self.settle(upto if closed is None else min(upto, closed - 1))  # only the host may be able to open that
+        return 0
+
+    cpdef join(self):
+        """Enqueue a fence of our own, and give its event."""
+        if shared.refusal is not None:
+            raise Error(shared.refusal)
+        cdef Record record = new_record(self.context, "join")
+        record.fence, record.call, record.is_join = "it joins the lanes", calls.marker, True
+        return self._call(record, new_event(self, record))
+
+    # Back to the host
+
+    cpdef drain(self):
+        """Give the driver all that has gathered."""
+        if shared.refusal is None:
+            self._drain(self.flight.newest)
+
+    cpdef flush(self):
+        """Drain, and flush every driver queue."""
+        self._raise_if_refused()
+        self._flush()
+        for watcher in self.flight.watchers:
+            watcher.draining()
+
+    cpdef settle(self, uint64_t upto):
+        """Block until a command and all before it have ended. Errors are left for `wait` to raise."""
+        if upto > self.flight.retired and shared.refusal is None:
+            self._drain(upto)
+            for watcher in self.flight.watchers:
+                watcher.draining()
+            self.flight.settle(upto)
+
+    cpdef wait(self, uint64_t upto):
+        """The program waits for a command and all before it."""
+        started = time.perf_counter() if self.flight.watchers else None
+        self.settle(upto)
+        self.last_launch = 0
+        for watcher in self.flight.watchers:
+            watcher.host_waited(self, upto, started or time.perf_counter(), False)
+        self._raise_if_refused()
+        if self.flight.failure is not None:
+            failure, self.flight.failure = self.flight.failure, None
+            raise failure
+
+    def finish(self):
+        self.wait(self.flight.newest)
+        if self.loans or self.frees_svm:
+            calls.finish(self.ring.home)
+
+    def export(self, uint64_t number):
+        """Driver events that together stand for a command and all before it."""
+        if number <= self.flight.retired:
+            return []
+        self.flush()
+        return [record.event for record in self.flight.frontier(number)]
+
+    def statistics(self):
+        if shared.refusal is None:
+            self.drain()
+            self.flight.poll()
+        in_flight, window = self.flight.newest - self.flight.retired, self.window
+        return Statistics(
+            self.commands, window.planner.waits, self.fences, in_flight, window.lanes.flushes, self.passed_through
+        )
+
+    def shed(self):
+        """Hold no more than must be held. A collection may start anywhere, so this waits for no caller."""
+        if not self.caller and self.window.take_turn(self.flight.newest):
+            self.window.submit(self.flight.newest)
+            self.window.end_turn()
+        self.flight.let_go(0)
+
+    def park(self):
+        """Drain, and end the submitter. It starts again when it is next needed."""
+        self.drain()
+        self.window.stop()
+
+    # Native code and watchers
+
+    def lend(self):
+        """Put `home` behind all commands so far, and send every command there until `take_back`."""
+        self.loans += 1
+        try:
+            self.join()  # rule: native code follows
+        except BaseException:
+            self.loans -= 1
+            raise
+
+    def take_back(self):
+        try:
+            self.fence_native_code()  # rule: native code precedes
+        finally:
+            self.loans -= 1
+
+    def expose(self):
+        """Lend `home` for good."""
+        if not self.is_exposed:
+            self.lend()
+            self.is_exposed = True
+
+    def fence_native_code(self):
+        """Put a fence behind what native code enqueued on `home`. Who knows what that waits for, so it is a gate."""
+        cdef Record record = ticket_of(self.join()).record
+        self.flight.gates.entries.append((record.number, [record.event]))
+
+    def lend_for_svm(self):
+        """`home`, which from now on follows every command that may use SVM."""
+        if not self.frees_svm:
+            self.frees_svm = self.has_svm = True
+            self.join()
+        return self.ring.home
+
+    def interrupt(self, what):
+        """The program is about to do something that the queue cannot follow."""
+        self.fences += 1
+        for watcher in self.flight.watchers:
+            watcher.interrupted(self, what)
+
+    def watch(self, watcher):
+        watcher.attached(self)
+        self._set_watchers((*self.flight.watchers, watcher))
+
+    def unwatch(self, watcher):
+        self._set_watchers(tuple([other for other in self.flight.watchers if other is not watcher]))
+
+    def _set_watchers(self, watchers):
+        self.flight.watchers = watchers
+        self.needs_times = any([watcher.needs_times for watcher in watchers])
+        self.needs_details = any([watcher.needs_details for watcher in watchers])
+        self.spreads_all = any([watcher.spreads_all for watcher in watchers])
+        self.wraps_calls = any([watcher.wraps_calls for watcher in watchers])

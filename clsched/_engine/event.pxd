@@ -1,0 +1,21 @@
+# The events that our commands return.
+
+cimport cython
+from libc.stdint cimport uint64_t
+
+from clsched._engine.record cimport Record
+
+
+@cython.final
+@cython.no_gc
+cdef class Ticket:
+    cdef readonly object engine
+    cdef readonly Record record
+
+
+@cython.final
+cdef class Number:
+    cdef uint64_t value
+
+cdef object new_event(object engine, Record record)
+cpdef Ticket ticket_of(object event)

@@ -1,0 +1,79 @@
+"""The events that our commands return. The driver is asked for a real one only if the program keeps ours."""
+
+cimport cython
+
+import pyopencl as cl
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(16)
+cdef class Ticket:
+    """Ties an event to its command, and tells the planner when the program has dropped it."""
+
+    def __dealloc__(self):
+        self.record.command.is_held.store(False)
+
+
+@cython.final
+cdef class Number:
+    """In the wait list of its own queue, it stands for an event without keeping that."""
+
+    def __init__(self, event):
+        self.value = ticket_of(event).record.command.step.number
+
+
+class Event(cl.Event):
+    """Its base is never initialised, so pyopencl's C++ cannot take it for a real event by mistake."""
+
+    __slots__ = ("_clsched",)
+    __module__ = "clsched"
+
+
+cdef object _Event = Event, _allocate = Event.__new__, NannyEvent = cl.NannyEvent
+
+
+cdef object new_event(object engine, Record record):
+    cdef Ticket ticket = Ticket.__new__(Ticket)
+    ticket.engine, ticket.record = engine, record
+    event = _allocate(_Event)
+    event._clsched = ticket
+    record.command.is_held.store(True)
+    return event
+
+
+def event_for(engine, Record record):
+    """Another event for a command that has a real one."""
+    return new_event(engine, record)
+
+
+cpdef Ticket ticket_of(object event):
+    """None for any object that is not the event of one of our commands."""
+    if type(event) is _Event:
+        return event._clsched
+    return getattr(event, "_clsched", None) if type(event) is NannyEvent else None
+
+
+def real_event(event):
+    """The driver's event behind one of ours, which stands for that command alone. Any other object is left as it is."""
+    if type(event) is not _Event:
+        return event
+    cdef Ticket ticket = event._clsched
+    ticket.engine.export(ticket.record.number)  # submits and flushes it
+    return ticket.record.event
+
+
+def export(wait_for):
+    """A wait list for any driver queue, in which each event of ours stands for everything up to it."""
+    if wait_for is None:
+        return None
+    cdef Ticket ticket
+    events = []
+    for event in wait_for:
+        ticket = ticket_of(event)
+        if ticket is None:
+            events.append(event)
+        else:
+            events.append(real_event(event))
+            events += ticket.engine.export(ticket.record.number)  # rule: our events stand for all before
+    return events

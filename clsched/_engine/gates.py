@@ -1,0 +1,75 @@
+"""The commands that wait for events from outside their queue, which only the host may be able to set."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import deque
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from clsched._driver import calls
+from clsched._engine.ring import Ring
+
+_INFO = cl.event_info
+
+
+class Gates:
+    """Other threads change `entries`, so each method works on a copy."""
+
+    def __init__(self, ring: Ring) -> None:
+        self._ring = ring
+        self.entries: deque[tuple[int, list[cl.Event]]] = deque()  # a command's number and its events, oldest first
+
+    def holds_back(self, event: cl.Event) -> bool:
+        """Whether a command must wait for this foreign event, as must all after it."""
+        if calls.event_info(event, _INFO.CONTEXT) != self._ring.context:
+            return True  # for the driver to refuse
+        if calls.status(event) == 0:
+            calls.event_wait(event)  # a status is no synchronisation point
+            return False
+        # A fence stands behind native code's commands, and behind what an earlier gate awaits.
+        is_native = calls.event_info(event, _INFO.COMMAND_QUEUE) == self._ring.home
+        return not is_native and not any(event in events for _, events in [*itertools.islice(reversed(self.entries), 1)])
+
+    def _events(self, upto: int | None = None) -> list[cl.Event]:
+        return [event for number, events in list(self.entries) if upto is None or number <= upto for event in events]
+
+    def of(self, number: int) -> list[cl.Event]:
+        return dict(list(self.entries)).get(number, [])
+
+    def first_closed(self) -> int | None:
+        """The first command that is still held back."""
+        return next((number for number, events in list(self.entries) if any(map(is_pending, events))), None)
+
+    def unset_user_events(self, upto: int | None = None) -> list[cl.UserEvent]:
+        return [event for event in self._events(upto) if isinstance(event, cl.UserEvent) and is_pending(event)]
+
+    def await_user_events(self, upto: int) -> None:
+        poll_until_ended(self.unset_user_events(upto))
+
+    def await_briefly(self, seconds: float = 5.0) -> None:
+        """Give the events some time to end, unless the host must set one. They may hang on one that we cannot see."""
+        if not self.unset_user_events():
+            poll_until_ended(self._events(), seconds)
+
+    def has_failed(self, upto: int) -> bool:
+        """Drivers go on after a failed user event, so the ends of the lanes do not show one."""
+        return any(calls.status(event) < 0 for event in self._events(upto))
+
+    def retire(self, upto: int) -> None:
+        entries = self.entries
+        while entries and entries[0][0] <= upto:
+            entries.popleft()
+
+
+def is_pending(event: cl.Event) -> bool:
+    return calls.status(event) > 0
+
+
+def poll_until_ended(events: Sequence[cl.Event], seconds: float = float("inf")) -> None:
+    """Wait in a way that Ctrl-C can break into, which the driver's own wait is not."""
+    started = time.perf_counter()
+    while any(map(is_pending, events)) and (waited := time.perf_counter() - started) < seconds:
+        time.sleep(min(waited / 10, 0.005))

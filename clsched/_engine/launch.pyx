@@ -1,0 +1,251 @@
+"""From a kernel's arguments and a launch's sizes to a record. Every way to launch ends in `enqueue_nd_range_kernel`."""
+
+cimport cython
+from cpython.number cimport PyNumber_Index
+
+from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
+from clsched._engine.arguments cimport LOCAL, MEMORY, OTHER, UNSEEN, VALUE, Argument, Binding, binding_of
+from clsched._engine.engine cimport Engine
+from clsched._engine.record cimport (
+    CALL, FROM_DECLARE, FROM_FLAG, FROM_MARK, FROM_NOTHING, FROM_SOURCE, LAUNCH, Grid, Record, mix, new_record,
+)
+
+import pyopencl as cl
+
+from clsched._core.access import Access
+from clsched._driver import calls
+from clsched._engine import details
+from clsched._engine.event import export
+from clsched._errors import BadType
+from clsched._kernels.programs import program_of
+
+cdef object READ = Access.READ, WRITE = Access.WRITE, Kernel = cl.Kernel
+cdef object nd_range = calls.nd_range, kernel_call = calls.kernel_call
+cdef uint64_t MAX_ITEMS = 1 << 31  # in the first dimension; drivers differ beyond these two
+cdef uint64_t MAX_ROWS = 65535  # in the others
+
+
+@cython.final
+cdef class Launcher:
+    """What every launch needs to know of a Function. That drops it when a declaration changes it."""
+
+    def __init__(self, function):
+        self.name, self.labels, self.serial = function.name, function.labels, function.serial
+        self.fence = function.beyond and f"it {function.beyond}"
+        self.is_opaque, self.has_required_group = bool(function.failure), function.has_required_group
+        for index, argument in enumerate(function.arguments):
+            access = function.access(index)
+            origin = FROM_DECLARE if index in function.declared else FROM_SOURCE if argument.access else FROM_NOTHING
+            self.rules.push_back(
+                Rule(argument.is_memory, access is not WRITE, access is not READ, origin, argument.casts_away_const)
+            )
+
+
+def function_of(kernel):
+    """What is known of the kernel's function. The kernel keeps that alive from now on."""
+    if not isinstance(kernel, Kernel):
+        raise BadType(f"expected a pyopencl.Kernel, not {type(kernel).__name__}")
+    cdef Binding binding = binding_of(kernel)
+    if binding.function is None:
+        binding.program = program_of(kernel)
+        binding.function = binding.program.function(kernel)
+    return binding.function
+
+
+cdef int _use(Record record, Binding binding, Rule rule, Argument argument, int index) except -1:
+    """Add a memory argument. Its access comes from a mark, else from the rule, else from the buffer's flags."""
+    cdef uint64_t flags = argument.memory.flags
+    if argument.mark is not None:
+        binding.function.check_claim(index, argument.mark)
+        rule.reads, rule.writes, rule.origin = argument.mark is not WRITE, argument.mark is not READ, FROM_MARK
+    elif rule.origin == FROM_SOURCE and rule.writes and (rule.is_const or flags & MEM_READ_ONLY):
+        binding.function.warn_of_write(index, flags & MEM_READ_ONLY)
+    elif rule.origin == FROM_NOTHING and flags & (MEM_READ_ONLY | MEM_WRITE_ONLY):
+        rule.reads, rule.writes, rule.origin = flags & MEM_READ_ONLY != 0, flags & MEM_READ_ONLY == 0, FROM_FLAG
+    return record.use(argument.memory, argument.span, rule.reads, rule.writes, rule.origin, index)
+
+
+cdef inline uint64_t _magnitude(uint64_t value) noexcept:
+    """Equal for numbers within a factor of two, and for nearly all that are really floats."""
+    cdef uint64_t bits = 0
+    value = min(value, <uint64_t>1 << 27)
+    while value >> bits:
+        bits += 1
+    return bits
+
+
+cdef int _read_arguments(Record record, Binding binding, Launcher launcher) except -1:
+    cdef Argument argument
+    cdef Rule rule
+    cdef int index
+    record.command.sizes.reserve(launcher.rules.size())
+    record.command.values.reserve(launcher.rules.size())
+    for index in range(<int>launcher.rules.size()):
+        argument, rule = <Argument>binding.arguments[index], launcher.rules[index]
+        if argument.sort == MEMORY:
+            _use(record, binding, rule, argument, index)
+        elif argument.sort == UNSEEN:
+            if rule.is_memory:  # rule: unseen arguments
+                record.fence = f"{launcher.labels[index]} was set before clsched could see it"
+        elif argument.sort == OTHER and isinstance(argument.source, calls.Queue):
+            record.fence = "it takes a device queue"
+        elif argument.sort == OTHER or (argument.sort == VALUE and rule.is_memory and not launcher.is_opaque):
+            record.fence = f"{launcher.labels[index]} is a raw handle or address"
+
+        record.shape = mix(record.shape, argument.sort)
+        if argument.sort == UNSEEN or argument.sort == OTHER:
+            record.command.action = CALL  # only the user's kernel has it
+        elif argument.sort == LOCAL:
+            record.add_value(NULL, -<Py_ssize_t>argument.local_size)
+            record.shape = mix(record.shape, argument.local_size)
+        elif argument.sort == MEMORY:
+            record.add_value(&argument.memory.handle, sizeof(Handle))
+        else:
+            record.add_value(argument.value.data(), argument.value.size())
+            if argument.source is not None:
+                record.hold(argument.source)
+            elif argument.value.size() <= 8:  # a loop count or a size says much about the time
+                record.work = mix(record.work, _magnitude(record.command.values.back()))
+    return 0
+
+
+cdef int _read_sizes(size_t *sizes, object given) except -1:
+    """Copy up to three whole numbers, padded with ones. Gives how many there were."""
+    cdef int count = 0
+    sizes[0] = sizes[1] = sizes[2] = 1
+    if type(given) is not tuple and iter(given) is given:
+        raise TypeError  # reading an iterator would leave nothing for pyopencl
+    for size in given:
+        if count == 3:
+            raise TypeError
+        sizes[count] = size if type(size) is int else PyNumber_Index(size)
+        count += 1
+    return count
+
+
+cdef bint _read_grid(Grid *grid, object size, object group, object offset, bint counts_groups) except -1:
+    """Fill in the grid as pyopencl would. False for anything unusual, which is left to it."""
+    cdef unsigned dimensions, axis
+    grid.has_group, grid.has_offset = group is not None, offset is not None
+    try:
+        grid.dimensions = _read_sizes(grid.size, size)
+        dimensions = _read_sizes(grid.group, group) if grid.has_group else grid.dimensions
+        if counts_groups:
+            dimensions = grid.dimensions = max(dimensions, grid.dimensions)
+        if grid.has_offset and <unsigned>_read_sizes(grid.offset, offset) != grid.dimensions:
+            return False
+    except (TypeError, OverflowError):
+        return False
+    if counts_groups and grid.has_group:
+        for axis in range(3):
+            grid.size[axis] *= grid.group[axis]
+            grid.offset[axis] *= grid.group[axis]
+    return 0 < dimensions == grid.dimensions
+
+
+cdef int _note_grid(Record record, Launcher launcher) except -1:
+    """Fold the grid into the record's digests. The driver accepts all ordinary sizes of one group size alike."""
+    cdef Grid *grid = &record.command.grid
+    cdef uint64_t size, group, offset
+    cdef unsigned axis
+    record.size = 1
+    for axis in range(grid.dimensions):
+        size, offset = grid.size[axis], grid.offset[axis] if grid.has_offset else 0
+        group = grid.group[axis] if grid.has_group else 1
+        record.size *= size
+        record.shape = mix(mix(record.shape, group), grid.has_group)
+        if size == 0 or group == 0:
+            record.command.action = CALL  # pyopencl may put a marker in its place
+        elif size % group or max(size, offset + size) > (MAX_ROWS if axis else MAX_ITEMS) or offset > MAX_ITEMS:
+            record.shape = mix(mix(record.shape, size), offset)
+        elif launcher.has_required_group and not grid.has_group:
+            record.shape = mix(record.shape, size)
+    record.work = mix(record.work, _magnitude(record.size)) | 1
+    return 0
+
+
+cdef object _detail(Record record, Binding binding, bint has_grid):
+    if not has_grid:
+        return None
+    cdef Grid *grid = &record.command.grid
+    size = tuple([grid.size[axis] for axis in range(grid.dimensions)])
+    group = tuple([grid.group[axis] for axis in range(grid.dimensions)]) if grid.has_group else None
+    offset = tuple([grid.offset[axis] for axis in range(grid.dimensions)]) if grid.has_offset else None
+    arguments = tuple([(<Argument>argument).detail() for argument in binding.arguments])
+    return details.Launch(binding.function, arguments, (size, group, offset))
+
+
+@cython.final
+@cython.no_gc
+cdef class _Call:
+    """pyopencl's own launch of the user's kernel, for a record that cannot gather."""
+
+    cdef object kernel, size, group, offset, counts_groups, may_be_empty
+
+    def __call__(self, queue, waits):
+        return nd_range(queue, self.kernel, self.size, self.group, self.offset, waits, self.counts_groups, self.may_be_empty)
+
+
+def enqueue_nd_range_kernel(
+    queue, kernel, global_work_size, local_work_size, global_work_offset=None, wait_for=None, g_times_l=False,
+    allow_empty_ndrange=False,
+):
+    cdef Engine engine = getattr(queue, "_clsched", None)
+    cdef Binding binding = binding_of(kernel) if isinstance(kernel, Kernel) else None
+    if binding is not None and binding.has_parameters:
+        binding.refresh_parameters(kernel)
+    if engine is None or binding is None:
+        return nd_range(
+            queue, kernel, global_work_size, local_work_size, global_work_offset, export(wait_for), g_times_l,
+            allow_empty_ndrange,
+        )
+    function = binding.function or function_of(kernel)
+    cdef Launcher launcher = function.launcher
+    if launcher is None:
+        launcher = function.launcher = Launcher(function)
+
+    cdef Record record = new_record(engine.context, launcher.name)
+    record.is_launch, record.labels, record.fence = True, launcher.labels, launcher.fence
+    record.is_opaque, record.shape, record.work = launcher.is_opaque, launcher.serial, launcher.serial
+    cdef bint has_grid = _read_grid(
+        &record.command.grid, global_work_size, local_work_size, global_work_offset, g_times_l
+    )
+    record.command.action = LAUNCH if has_grid and not binding.is_exposed else CALL
+    _read_arguments(record, binding, launcher)
+    if has_grid:
+        _note_grid(record, launcher)
+    if engine.needs_details:
+        record.detail = _detail(record, binding, has_grid)
+
+    if launcher.kernel is None and engine.accepted.count(record.shape):
+        own = Kernel(function.program_handle, function.name)
+        handle = calls.kernel_handle(own)
+        if launcher.kernel is None:  # unless another thread was quicker
+            launcher.kernel, launcher.handle = own, <Handle><size_t>handle
+    record.command.kernel, record.command.kernel_lock = launcher.handle, &launcher.lock
+    record.is_plain &= launcher.handle != NULL
+    record.hold(launcher)
+    record.hold(kernel)  # NVIDIA's driver blocks when a kernel in use is released
+    cdef _Call call = _Call.__new__(_Call)
+    call.kernel, call.size, call.group, call.offset = kernel, global_work_size, local_work_size, global_work_offset
+    call.counts_groups, call.may_be_empty, record.call = g_times_l, allow_empty_ndrange, call
+
+    event = engine.submit(record, wait_for)
+    if not binding.callers:
+        engine.upkeep()
+    return event
+
+
+def call_kernel(kernel, /, *args, **kwargs):
+    """`kernel(queue, ...)`. Threads share pyopencl's cached kernels, so none may get between arguments and launch."""
+    cdef Binding binding = binding_of(kernel)
+    with binding.lock:
+        binding.callers += 1
+        try:
+            event = kernel_call(kernel, *args, **kwargs)
+        finally:
+            binding.callers -= 1
+    cdef Engine engine = getattr(args[0] if args else kwargs.get("queue"), "_clsched", None)
+    if engine is not None:
+        engine.upkeep()  # it may wait for the device, so it comes after the lock
+    return event

@@ -1,0 +1,100 @@
+# Our copy of one command. `Command` is the part that the submitter sees.
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t, uint64_t
+from libcpp cimport bool
+from libcpp.atomic cimport atomic
+from libcpp.vector cimport vector
+
+from clsched._core.hazards cimport Span, Use
+from clsched._core.plan cimport Step
+from clsched._driver.opencl cimport Handle
+from clsched._engine.threads cimport Mutex
+from clsched._memory.memory cimport Memory
+
+cdef enum Action:
+    CALL  # the caller makes pyopencl's own call
+    LAUNCH
+    COPY
+    COPY_RECTANGLE
+    FILL
+
+cdef enum Origin:  # of what we know about an access; `ORIGINS` has the names
+    FROM_MARK, FROM_DECLARE, FROM_SOURCE, FROM_FLAG, FROM_NOTHING, FROM_COMMAND
+
+cdef struct Grid:
+    unsigned dimensions
+    bint has_offset, has_group
+    size_t offset[3]
+    size_t size[3]
+    size_t group[3]
+
+cdef struct Extent:  # of a copy or a fill; a linear one uses the first of each three
+    Handle source, target
+    size_t source_origin[3]
+    size_t target_origin[3]
+    size_t region[3]
+    size_t source_pitches[2]
+    size_t target_pitches[2]
+
+cdef cppclass Command:
+    Step step
+    Action action
+    Handle kernel  # ours, not the user's
+    Mutex *kernel_lock  # queues share that kernel
+    Grid grid
+    Extent extent
+    vector[int64_t] sizes  # of each argument, negated for local memory; or of a fill's pattern
+    vector[uint64_t] values  # their bytes, each starting on a new word
+    Handle event  # owned; NULL unless `step.signals`
+    atomic[bool] is_held  # the program has not dropped its lazy event
+    int error  # the driver's answer, if it refused
+    bint is_retried
+
+cdef struct Operand:
+    PyObject *memory  # owned
+    Origin origin
+    int index  # into the record's labels
+
+
+@cython.final
+@cython.no_gc
+cdef class Record:
+    cdef Command command
+    cdef vector[Use] uses
+    cdef vector[Operand] operands  # one for each use
+    cdef vector[PyObject *] held  # owned: wrappers, and the kernel
+    cdef Handle context
+    cdef uint64_t shape  # equal for commands that the driver accepts or refuses alike
+    cdef uint64_t work  # equal for launches that take about as long; 0 for other commands
+    cdef uint64_t fresh_bytes  # of the held memory that no command used before
+    cdef size_t explicit_parents  # the first so many came from `wait_for`
+    cdef bint is_plain  # all its operands are plain memory objects, which it holds
+    cdef bint is_sampled, is_opaque, uses_svm
+    cdef readonly bint is_join  # one of our own fences, which is no command of the program's
+    cdef readonly bint is_launch
+    cdef readonly str name
+    cdef public str fence  # why it orders against everything
+    cdef public object call  # (driver queue, wait list) -> what pyopencl returns
+    cdef public object labels  # of its operands
+    cdef public object foreign  # events in `wait_for` that are not this queue's, or None
+    cdef public bint is_gated  # one of those was pending
+    cdef public object kept  # lives until it retires
+    cdef public object detail  # all that the call said, while something watches that needs it
+    cdef public uint64_t size  # work-items, or bytes
+    cdef public bint is_pageable
+    cdef readonly double called  # by `time.perf_counter`, while something watches
+
+    cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1
+    cdef int hold(self, object value) except -1
+    cdef int add_value(self, const void *value, int64_t size) except -1
+    cdef void let_go(self) noexcept
+
+cdef Record new_record(Handle context, str name)
+
+
+cdef inline uint64_t mix(uint64_t digest, uint64_t value) noexcept nogil:
+    """Fold a value into a digest."""
+    digest = (digest ^ value) * 0x9E3779B97F4A7C15ULL
+    return digest ^ digest >> 29

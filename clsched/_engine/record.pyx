@@ -1,0 +1,141 @@
+"""Our copy of one command: what the driver must be told, which regions it uses, and what it keeps alive."""
+
+cimport cython
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.string cimport memcpy
+
+from clsched._core.hazards cimport region_of
+from clsched._core.plan cimport ANY_LANE
+from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, driver, status_of, time_of
+from clsched._memory.memory cimport HOST, IMAGE, PIPE, SVM
+
+from clsched._core.access import Access
+from clsched._driver import calls
+from clsched._engine.details import MemoryUse
+
+cdef tuple ORIGINS = ("mark", "declare", "source", "flag", "unknown", "command")
+# Drivers allocate at the first use. A failure on this many bytes is likely enough that the caller must see it.
+cdef uint64_t LARGE = 4 << 20
+
+
+cdef Record new_record(Handle context, str name):
+    cdef Record record = Record.__new__(Record)
+    record.context, record.name, record.is_plain = context, name, True
+    record.command.step.lane = ANY_LANE
+    return record
+
+
+@cython.final
+@cython.no_gc
+cdef class Record:
+    def __dealloc__(self):
+        self.let_go()
+        for operand in self.operands:
+            Py_XDECREF(operand.memory)
+        if self.command.event != NULL:
+            driver.clReleaseEvent(self.command.event)
+
+    cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1:
+        """Add a memory operand, and hold its wrapper."""
+        if self.uses.empty():
+            self.uses.reserve(8)
+            self.operands.reserve(8)
+            self.held.reserve(8)
+        self.uses.push_back(Use(span, reads, writes))
+        self.operands.push_back(Operand(<PyObject *>memory, origin, index))
+        Py_INCREF(memory)
+        if span.key == HOST or memory.wrapper == NULL or memory.context != self.context:
+            self.is_plain = False
+        if not memory.is_used and memory.wrapper != NULL:
+            self.fresh_bytes += memory.size if memory.parent is None else 0
+            if memory.size >= LARGE or memory.kind == IMAGE or memory.parent is not None:
+                self.is_plain = False  # the driver may only now find fault with it
+        if memory.kind == PIPE:
+            self.fence = "it takes a pipe"
+        elif memory.kind == SVM:
+            self.uses_svm = True
+            if memory.synchronises and self.is_launch:
+                self.fence = "it may signal to the host through SVM atomics"
+        while memory is not None:  # a view goes before its parent, as NVIDIA's driver needs
+            if memory.wrapper != NULL:
+                self.hold(<object>memory.wrapper)
+            memory = memory.parent
+        return 0
+
+    cdef int hold(self, object value) except -1:
+        self.held.push_back(<PyObject *>value)
+        Py_INCREF(value)
+        return 0
+
+    cdef int add_value(self, const void *value, int64_t size) except -1:
+        """Copy the next argument. A negative size asks for local memory."""
+        cdef size_t at = self.command.values.size()
+        self.command.sizes.push_back(size)
+        if size > 0:
+            self.command.values.resize(at + (size + 7) // 8)
+            memcpy(&self.command.values[at], value, size)
+        return 0
+
+    cdef void let_go(self) noexcept:
+        """Drop the wrappers. Their destructors may run any code, so the record is done with them first."""
+        cdef vector[PyObject *] held
+        held.swap(self.held)
+        for value in held:
+            Py_XDECREF(value)
+
+    # For profiles, captures, checks and reports.
+
+    @property
+    def number(self):
+        return self.command.step.number
+
+    @property
+    def lane(self):
+        """Known once it is submitted, as are `waits` and `event`."""
+        return self.command.step.lane
+
+    @property
+    def waits(self):
+        """The numbers of the commands on other driver queues that it waits for."""
+        return self.command.step.waits
+
+    @property
+    def cover(self):
+        """The number of the first command, from this one on and on its lane, that has an event."""
+        return self.command.step.cover
+
+    @property
+    def after(self):
+        """The numbers of this queue's commands in its `wait_for`."""
+        return [self.command.step.parents[index] for index in range(self.explicit_parents)]
+
+    @property
+    def event(self):
+        return None if self.command.event == NULL else calls.event_from_handle(<size_t>self.command.event)
+
+    @property
+    def status(self):
+        """Of its own event; 0 if it has none."""
+        return 0 if self.command.event == NULL else status_of(self.command.event)
+
+    def times(self):
+        """When it was queued, started and ended, on the device's clock. Each is 0 if it was not timed."""
+        cdef Handle event = self.command.event
+        if event == NULL:
+            return 0, 0, 0
+        return time_of(event, PROFILING_QUEUED), time_of(event, PROFILING_START), time_of(event, PROFILING_END)
+
+    @property
+    def error(self):
+        return self.command.error
+
+    @property
+    def memory_uses(self):
+        cdef Use use
+        found = []
+        for index in range(self.operands.size()):
+            use, operand = self.uses[index], self.operands[index]
+            access = Access.READ if not use.writes else Access.READ_WRITE if use.reads else Access.WRITE
+            label, memory = self.labels[operand.index], <object>operand.memory
+            found.append(MemoryUse(label, memory, region_of(use.span), access, ORIGINS[operand.origin]))
+        return found

@@ -1,0 +1,142 @@
+"""From a copy, fill, map or marker to a record."""
+
+from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.number cimport PyNumber_Index
+from libc.stdint cimport uint64_t
+
+from clsched._driver.opencl cimport Handle
+from clsched._engine.engine cimport Engine
+from clsched._engine.record cimport CALL, COPY, COPY_RECTANGLE, FILL, FROM_COMMAND, Extent, Record, mix, new_record
+from clsched._memory.memory cimport HOST_ARRAY, IMAGE, Memory, describe, describe_host
+
+import math
+
+import pyopencl as cl
+
+from clsched._driver import calls
+from clsched._engine import details
+from clsched._memory.pinned import is_pageable
+
+cdef tuple LABELS = ("the source", "the target", "the host array", "the mapped memory")
+cdef tuple MEMORY_TYPES = (cl.MemoryObjectHolder, calls.SVMPointer)
+cdef float DEVICE_BYTE = 1 / 200e9, HOST_BYTE = 1 / 10e9  # seconds; rough, as they only choose a lane
+
+
+cdef class _Call:
+    cdef object entry
+    cdef dict named
+
+    def __call__(self, queue, waits):
+        if self.entry.takes_waits:
+            return self.entry.original(queue=queue, wait_for=waits, **self.named)
+        if waits:
+            calls.marker(queue, waits)
+        return self.entry.original(queue=queue, **self.named)
+
+
+def transfer(Engine engine, entry, dict named, wait_for):
+    """Submit a call of one of the entry points. `named` has its arguments, without the queue and the wait list."""
+    cdef Record record = new_record(engine.context, entry.name)
+    cdef _Call call = _Call.__new__(_Call)
+    cdef Memory memory
+    cdef bint is_read
+    call.entry, call.named = entry, named
+    record.call, record.labels, record.fence = call, LABELS, entry.fence
+    host = None
+    for parameter, role in entry.roles:
+        value, is_read = named.get(parameter), role in "rR"
+        if role in "RW":
+            host, memory = value, describe_host(value)
+            record.use(memory, memory.span, is_read, not is_read, FROM_COMMAND, 2)  # rule: host arrays
+            continue
+        values = [value]
+        if parameter in ("mem_objects", "svms"):
+            values = named[parameter] = [] if value is None else list(value)
+        for value in values:
+            if isinstance(value, MEMORY_TYPES):  # pyopencl refuses the rest
+                memory = describe(value)
+                record.use(memory, memory.span, is_read, not is_read, FROM_COMMAND, not is_read)
+    try:
+        record.size = _size(record, named)
+        _read_extent(record, entry.original, named)
+    except (BufferError, KeyError, OverflowError, TypeError, ValueError):  # left to pyopencl, which mostly refuses it
+        record.command.action = CALL
+    record.command.step.cost = record.size * (DEVICE_BYTE if host is None else HOST_BYTE)
+    if engine.flight.watchers:
+        record.is_pageable = host is not None and is_pageable(host)
+        record.detail = details.Transfer(entry, named)
+    result = engine.submit(record, wait_for)
+    engine.upkeep()
+    return result
+
+
+def submit_call(Engine engine, str name, call, wait_for, written=(), fence=None):
+    """Submit any other call that enqueues. It gets a driver queue and a wait list, and writes these memories."""
+    cdef Record record = new_record(engine.context, name)
+    cdef Memory memory
+    record.call, record.labels, record.fence = call, LABELS, fence
+    for memory in written:
+        record.use(memory, memory.span, False, True, FROM_COMMAND, 3)
+    event = engine.submit(record, wait_for)
+    engine.upkeep()
+    return event
+
+
+cdef uint64_t _size(Record record, dict named) except? 0:
+    """The bytes that a command moves, as far as its arguments say."""
+    memories = [<Memory>operand.memory for operand in record.operands]
+    if type(named.get("region")) in (tuple, list):
+        images = [memory.value for memory in memories if (<Memory>memory).kind == IMAGE]
+        return math.prod(map(int, named["region"])) * (images[0].element_size if images and images[0] else 1)
+    size = named.get("byte_count", named.get("size"))
+    if size is not None and size >= 0:
+        return size
+    hosts = [memory for memory in memories if (<Memory>memory).kind == HOST_ARRAY]
+    return min([memory.size for memory in hosts or memories], default=0)
+
+
+cdef int _read_numbers(size_t *numbers, int count, object given, size_t default) except -1:
+    if type(given) not in (tuple, list) or len(given) > count:
+        raise TypeError
+    for index in range(count):
+        numbers[index] = PyNumber_Index(given[index]) if index < len(given) else default
+    return 0
+
+
+cdef int _read_extent(Record record, object original, dict named) except -1:
+    """Copy the arguments of a fill or a copy between buffers, so that it can gather."""
+    cdef Extent *at = &record.command.extent
+    cdef Py_buffer pattern
+    cdef size_t index, count
+    if original is calls.copy_buffer and record.operands.size() == 2:
+        at.source_origin[0] = PyNumber_Index(named.get("src_offset", 0))
+        at.target_origin[0] = PyNumber_Index(named.get("dst_offset", 0))
+        PyNumber_Index(named.get("byte_count", 0))
+        at.region[0], record.command.action = record.size, COPY  # by default, all of the smaller buffer
+    elif original is calls.copy_rectangle and record.operands.size() == 2:
+        _read_numbers(at.source_origin, 3, named["src_origin"], 0)
+        _read_numbers(at.target_origin, 3, named["dst_origin"], 0)
+        _read_numbers(at.region, 3, named["region"], 1)
+        _read_numbers(at.source_pitches, 2, () if named.get("src_pitches") is None else named["src_pitches"], 0)
+        _read_numbers(at.target_pitches, 2, () if named.get("dst_pitches") is None else named["dst_pitches"], 0)
+        record.command.action = COPY_RECTANGLE
+    elif original is calls.fill_buffer and record.operands.size() == 1:
+        at.target_origin[0], at.region[0] = PyNumber_Index(named["offset"]), PyNumber_Index(named["size"])
+        PyObject_GetBuffer(named["pattern"], &pattern, PyBUF_ANY_CONTIGUOUS)
+        record.add_value(pattern.buf, pattern.len)
+        record.shape, record.command.action = pattern.len, FILL
+        PyBuffer_Release(&pattern)
+    else:
+        return 0
+    cdef Memory source = <Memory>record.operands.front().memory, target = <Memory>record.operands.back().memory
+    at.source, at.target = <Handle>source.handle, <Handle>target.handle
+    # The driver has the last word on every new combination of these, so none needs a check of ours.
+    cdef size_t *numbers = at.source_origin
+    count = (sizeof(Extent) - 2 * sizeof(Handle)) // sizeof(size_t)
+    for index in range(count):
+        record.shape = mix(record.shape, numbers[index])
+    record.shape = mix(mix(record.shape, record.command.action), hash(tuple(named)))
+    record.shape = mix(mix(mix(mix(record.shape, source.size), target.size), source.kind == IMAGE), target.kind == IMAGE)
+    if source.span.key == target.span.key:
+        record.shape = mix(mix(mix(record.shape, source.span.start), target.span.start), source.handle == target.handle)
+    return 0

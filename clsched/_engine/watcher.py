@@ -1,0 +1,32 @@
+"""How a profile, a capture or a check listens to a queue."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from clsched._engine.engine import Engine
+    from clsched._engine.record import Record
+
+
+class Watcher:
+    """Is told of all that a queue does, on the thread that does it."""
+
+    needs_times = False  # every command gets an event that times it
+    needs_details = False  # every record gets its `detail`
+    spreads_all = False  # every command counts as long, so that timing decides no lane
+    wraps_calls = False  # nothing is deferred, and `around` may change each call
+
+    def attached(self, engine: Engine) -> None: ...
+    def recorded(self, engine: Engine, record: Record) -> None: ...
+    def retired(self, record: Record) -> None: ...
+    def host_waited(self, engine: Engine, upto: int, started: float, by_drop: bool) -> None: ...
+
+    def draining(self) -> None:
+        """The host is about to need all that it enqueued."""
+
+    def interrupted(self, engine: Engine, what: str) -> None:
+        """The program is about to do something that the queue cannot follow."""
+
+    def around(self, record: Record, call: Any) -> Any:
+        return call

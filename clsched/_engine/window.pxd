@@ -1,0 +1,57 @@
+# The commands that are not yet submitted, and the thread that submits them.
+
+cimport cython
+from libc.stdint cimport uint64_t
+from libcpp cimport bool
+from libcpp.atomic cimport atomic
+from libcpp.vector cimport vector
+
+from clsched._core.plan cimport Planner, Step
+from clsched._engine.lanes cimport Lanes
+from clsched._engine.record cimport Command
+from clsched._engine.threads cimport Bell, Thread
+
+cdef enum:
+    CAPACITY = 2048  # commands that may be gathered
+    ROUND = 256  # commands that are planned together
+
+
+@cython.final
+@cython.no_gc
+cdef class Window:
+    # Command numbers that threads share. floor <= retired <= submitted <= newest.
+    cdef atomic[uint64_t] newest  # published
+    cdef atomic[uint64_t] offered  # the submitter is asked to take all up to this
+    cdef atomic[uint64_t] submitted
+    cdef atomic[uint64_t] retired
+    cdef atomic[uint64_t] floor  # no record up to this will be looked at again
+    cdef atomic[uint64_t] refused  # the first that the driver refused and that nobody has reported, or 0
+    cdef atomic[bool] is_stalled  # the driver is out of memory, and a caller must collect garbage
+    cdef atomic[bool] is_taken  # a thread has the turn
+    cdef atomic[bool] is_stopping
+    cdef atomic[int] claimants  # callers that wait for the turn itself
+    cdef Command *gathered[CAPACITY]  # by number, round and round
+    cdef Bell work, progress
+    cdef Thread *submitter
+    cdef double patience  # seconds for which the submitter spins before it sleeps
+
+    # These belong to the thread that has the turn.
+    cdef Planner planner
+    cdef Lanes lanes
+    cdef vector[Step *] steps  # the round at hand
+    cdef size_t done  # how many of those the driver has
+    cdef Step *confined  # if set, every command goes to the driver queue of this one
+
+    cdef void publish(self, Command *command) noexcept nogil
+    cdef int offer(self) except -1
+    cdef void stop(self) noexcept
+
+    cdef bint try_turn(self) noexcept nogil
+    cdef bint take_turn(self, uint64_t unless_submitted) except -1
+    cdef void end_turn(self) noexcept nogil
+    cdef void plan_round(self) noexcept nogil
+    cdef void end_round(self) noexcept nogil
+    cdef bint submit(self, uint64_t upto) noexcept nogil
+
+    cdef bint _has_work(self) noexcept nogil
+    cdef void _run(self) noexcept nogil

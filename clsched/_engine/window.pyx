@@ -1,0 +1,170 @@
+"""The commands that are not yet submitted, and the thread that submits them.
+
+Callers publish commands under the GIL. Whichever thread has the *turn* plans and submits them, in rounds: the
+submitter when it is offered work, or a caller that cannot go on before they are with the driver. While one round is
+being submitted the next gathers, so rounds grow exactly when the driver is the limit.
+
+The submitter never takes the GIL, since pyopencl's destructors wait for the device while they hold it.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from libc.stdint cimport UINT64_MAX
+
+from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
+from clsched._engine.threads cimport now, relax
+
+cdef double CALLER_PATIENCE = 30e-6  # seconds of spinning for the turn; waking from a sleep takes about as long
+cdef double SIGNAL_INTERVAL = 0.05
+cdef double FOR_EVER = 1e6
+
+
+cdef void _run_submitter(void *window) noexcept nogil:
+    (<Window>window)._run()
+
+
+@cython.final
+@cython.no_gc
+cdef class Window:
+    def __init__(self, ring):
+        self.planner, self.lanes, self.patience = Planner(ring.size), Lanes(ring), ring.patience
+
+    def __dealloc__(self):
+        self.stop()
+
+    # Under the GIL
+
+    cdef void publish(self, Command *command) noexcept nogil:
+        """Append the next command. The caller has seen to it that there is room."""
+        self.gathered[command.step.number % CAPACITY] = command
+        self.newest.store(command.step.number)
+
+    cdef int offer(self) except -1:
+        """Leave all that is published to the submitter, which is started on first need."""
+        self.offered.store(self.newest.load())
+        if self.submitter == NULL:
+            self.submitter = new Thread(_run_submitter, <void *>self)
+        self.work.ring()
+        return 0
+
+    cdef void stop(self) noexcept:
+        """End the submitter, after the round that it may be in."""
+        if self.submitter != NULL:
+            self.is_stopping.store(True)
+            self.work.ring()
+            self.submitter.join()
+            del self.submitter
+            self.submitter = NULL
+            self.is_stopping.store(False)
+
+    # The turn
+
+    cdef bint try_turn(self) noexcept nogil:
+        return not self.is_taken.load() and not self.is_taken.exchange(True)
+
+    cdef bint take_turn(self, uint64_t unless_submitted) except -1:
+        """Wait for the turn. False if another thread submitted that command first, which UINT64_MAX rules out."""
+        if self.try_turn():
+            return True
+        cdef int claim = unless_submitted == UINT64_MAX
+        cdef double give_up = now() + CALLER_PATIENCE
+        cdef uint64_t heard
+        self.claimants.fetch_add(claim)
+        try:
+            while self.submitted.load() < unless_submitted:
+                if self.try_turn():
+                    return True
+                if now() < give_up:
+                    relax()
+                    continue
+                with nogil:
+                    heard = self.progress.listen()
+                    if self.is_taken.load() and self.submitted.load() < unless_submitted:
+                        self.progress.sleep(heard, SIGNAL_INTERVAL)
+                    self.progress.leave()
+                PyErr_CheckSignals()
+            return False
+        finally:
+            self.claimants.fetch_sub(claim)
+            if not self.is_taken.load():  # interrupted, and the submitter may have stood aside for us
+                self.work.ring()
+
+    cdef void end_turn(self) noexcept nogil:
+        self.is_taken.store(False)
+        self.progress.ring()
+        if self._has_work():
+            self.work.ring()
+
+    # With the turn
+
+    cdef void plan_round(self) noexcept nogil:
+        """Plan what has gathered. There is something, and no round is open."""
+        cdef uint64_t number, first = self.submitted.load() + 1, retired = self.retired.load()
+        cdef Command *command
+        self.lanes.forget(retired)
+        for number in range(first, min(first + ROUND, self.newest.load() + 1)):
+            command = self.gathered[number % CAPACITY]
+            if self.confined != NULL:
+                command.step.lane, command.step.track = self.confined.lane, self.confined.track
+            command.step.is_awaited = command.is_held.load()
+            self.steps.push_back(&command.step)
+            self.lanes.commands.push_back(command)
+        self.planner.plan(self.steps, retired)
+        self.floor.store(retired)
+
+    cdef void end_round(self) noexcept nogil:
+        cdef uint64_t last = self.steps.back().number
+        self.steps.clear()
+        self.done = 0
+        self.lanes.start()
+        self.submitted.store(last)
+
+    cdef bint submit(self, uint64_t upto) noexcept nogil:
+        """Submit whole rounds until the driver has this command. False if that stalled for want of memory."""
+        cdef Command *command
+        cdef int code
+        while self.submitted.load() < upto:
+            if self.is_stalled.load():
+                return False
+            if self.steps.empty():
+                self.plan_round()
+            while self.done < self.steps.size():
+                command = self.gathered[self.steps[self.done].number % CAPACITY]
+                code = self.lanes.enqueue(command)
+                if OUT_OF_HOST_MEMORY <= code <= MEM_OBJECT_ALLOCATION_FAILURE and not command.is_retried:
+                    command.is_retried = True
+                    self.is_stalled.store(True)
+                    return False
+                if code:
+                    command.error = code
+                    self.lanes.enqueue_marker(command)
+                    if not self.refused.load():
+                        self.refused.store(command.step.number)
+                self.done += 1
+            self.end_round()
+        return True
+
+    # The submitter
+
+    cdef bint _has_work(self) noexcept nogil:
+        return self.offered.load() > self.submitted.load() and not (
+            self.is_taken.load() or self.is_stalled.load() or self.claimants.load()
+        )
+
+    cdef void _run(self) noexcept nogil:
+        cdef double give_up = now() + self.patience
+        cdef uint64_t heard
+        while not self.is_stopping.load():
+            if self._has_work() and self.try_turn():
+                if self.submitted.load() < self.offered.load():
+                    self.submit(self.submitted.load() + 1)
+                self.end_turn()
+                give_up = now() + self.patience
+            elif now() < give_up:
+                relax()
+            else:
+                heard = self.work.listen()
+                if not (self._has_work() or self.is_stopping.load()):
+                    self.work.sleep(heard, FOR_EVER)
+                self.work.leave()
+                give_up = now() + self.patience

@@ -1,0 +1,1 @@
+"""Programs and their kernel functions, and what each does to its arguments."""

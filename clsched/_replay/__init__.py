@@ -1,0 +1,1 @@
+"""Capturing a step, and replaying it as a tick."""

@@ -1,1 +1,0 @@
-"""Carries commands out on real queues."""
