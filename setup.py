@@ -26,7 +26,7 @@ from setuptools.modified import newer_group
 from build_backend import MSVC, ZIG, python_headers, system_compiler
 
 BUILD = Path("build")
-DIRECTIVES = {"language_level": 3}
+DIRECTIVES = {"language_level": 3, "cdivision": True, "auto_pickle": False}
 MSVC_FLAGS = ["/std:c++17", "/O2", "/EHsc"]
 FLAGS = ["-std=c++17", "-O2", "-g0", "-DNDEBUG", "-pthread", "-fwrapv", "-fno-strict-aliasing", "-fvisibility=hidden"]
 FLAGS += ["-Wno-invalid-offsetof"]  # Cython takes one in any class that has weak references and a C++ member

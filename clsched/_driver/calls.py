@@ -128,6 +128,8 @@ event_handle = original("Event.int_ptr.fget")
 event_from_handle = original("Event.from_int_ptr")
 set_callback = original("Event.set_callback")
 
+make_kernel = original("Kernel.__init__")
+set_invokers = original("Kernel._set_enqueue_and_set_args")
 kernel_call = original("Kernel.__call__")
 kernel_handle = original("Kernel.int_ptr.fget")
 set_arg = original("Kernel.set_arg")

@@ -5,6 +5,7 @@ also reaches the references that a program took earlier, which rebinding a name 
 """
 
 from cython.operator cimport dereference
+from libc.stdint cimport UINT32_MAX
 from libcpp.unordered_map cimport unordered_map
 
 cdef extern from "Python.h":
@@ -33,7 +34,7 @@ cdef list _redirected = []  # keeps both alive
 cdef PyObject *_detour(PyObject *function, PyObject *const *values, size_t count, PyObject *names) noexcept:
     cdef PyObject *replacement = <PyObject *>dereference(_replacements.find(<size_t>function)).second
     # nanobind keeps a flag of its own among the high bits of the count, beside Python's.
-    return PyObject_Vectorcall(replacement, values, count & (0xFFFFFFFF | PY_VECTORCALL_ARGUMENTS_OFFSET), names)
+    return PyObject_Vectorcall(replacement, values, count & (UINT32_MAX | PY_VECTORCALL_ARGUMENTS_OFFSET), names)
 
 
 cdef class Original:

@@ -25,7 +25,7 @@ cdef class Argument:
     cdef object mark  # the Access that a mark claims for `span`, or None
     cdef Span span
     cdef object source  # the Parameter, sampler or other object that it came from, or None
-    cdef bytes type_char  # that a Parameter is converted to, or None
+    cdef bytes type_char  # how a Parameter is converted; see `assign`
 
     cdef void reset(self, Sort sort) noexcept
     cdef object detail(self)
@@ -40,9 +40,11 @@ cdef class Binding:
     cdef public object program  # keeps what is known of it alive
     cdef public bint is_exposed  # native code has the handle, and may set arguments unseen
     cdef bint has_parameters
-    cdef object lock  # held through `kernel(queue, ...)`
-    cdef int callers  # inside that
+    cdef unsigned long caller  # the thread that is inside `kernel(queue, ...)`
+    cdef int callers  # how often it is
 
+    cdef int enter(self) except -1
     cdef int refresh_parameters(self, object kernel) except -1
 
 cpdef Binding binding_of(object kernel)
+cdef int assign(Binding binding, object kernel, object index, bytes type_char, object value) except -1

@@ -9,6 +9,7 @@ from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_Get
 from cpython.float cimport PyFloat_AsDouble
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
 
@@ -16,8 +17,9 @@ from clsched._core.hazards cimport region_of, span_of
 from clsched._driver.opencl cimport driver
 from clsched._memory.memory cimport SVM, describe
 
+import time
+
 import pyopencl as cl
-from fastrlock.rlock import FastRLock
 
 from clsched._driver import calls
 from clsched._engine import details
@@ -37,11 +39,15 @@ cdef union Number:
     float as_float
     double as_double
 
+cdef bytes AS_BYTES = b"V"
+cdef object Buffer = calls.Buffer
 cdef dict _categories = {}  # by type; `isinstance` is slow on pyopencl's classes
 cdef unordered_map[size_t, PyObject *] _bindings  # by handle; borrowed
 
 
 cdef Category _category(object value) except *:
+    if type(value) is Buffer:
+        return IS_MEMORY
     found = _categories.get(type(value))
     if found is None:
         found = IS_BYTES
@@ -86,11 +92,19 @@ cdef class Binding:
     def __init__(self, kernel):
         self.kernel = <Handle><size_t>calls.kernel_handle(kernel)
         self.arguments = tuple([Argument() for _ in range(kernel.num_args)])
-        self.lock = FastRLock()
 
     def __dealloc__(self):
         if _bindings.count(<size_t>self.kernel) and _bindings[<size_t>self.kernel] == <PyObject *>self:
             _bindings.erase(<size_t>self.kernel)
+
+    cdef int enter(self) except -1:
+        """Keep other threads' calls out until `callers` is lowered. The GIL guards both fields, and a clash is rare."""
+        cdef unsigned long thread = PyThread_get_thread_ident()
+        while self.callers and self.caller != thread:
+            time.sleep(20e-6)
+        self.caller = thread
+        self.callers += 1
+        return 0
 
     cdef int refresh_parameters(self, object kernel) except -1:
         """A Parameter counts with the value that it has at the launch, however it was bound."""
@@ -98,7 +112,7 @@ cdef class Binding:
         self.has_parameters = False
         for index, argument in enumerate(self.arguments):
             if argument.source is not None and _category(argument.source) == IS_PARAMETER:
-                _set_parameter(self, kernel, index, argument.source, argument.type_char)
+                assign(self, kernel, index, argument.type_char, argument.source)
         return 0
 
 
@@ -169,19 +183,8 @@ cdef Argument _set_number(Binding binding, object index, bytes type_char, object
     return _set(binding, index, VALUE, &number, size)
 
 
-cdef int _set_parameter(Binding binding, object kernel, object index, object parameter, bytes type_char) except -1:
-    if type_char is None:
-        set_bytes(kernel, (index, parameter.value))
-    else:
-        set_numbers(kernel, (index, type_char, parameter.value))
-    cdef Argument argument = binding.arguments[index]
-    argument.source, argument.type_char, binding.has_parameters = parameter, type_char, True
-    return 0
-
-
-cdef Argument _set_object(Binding binding, object kernel, object index, object value):
+cdef Argument _set_object(Binding binding, object index, Category category, object value):
     """None if pyopencl must set it."""
-    cdef Category category = _category(value)
     cdef Argument argument = None
     cdef Memory memory
     cdef size_t handle = 0
@@ -193,13 +196,6 @@ cdef Argument _set_object(Binding binding, object kernel, object index, object v
             argument = _set(binding, index, MEMORY, &memory.handle, sizeof(Handle))
         if argument is not None:
             argument.memory, argument.span = memory, memory.span
-    elif category == IS_MARK:
-        set_objects(kernel, (index, value.value))
-        argument = binding.arguments[index]
-        argument.mark, argument.span = value.access, span_of(value.region)
-    elif category == IS_PARAMETER:
-        _set_parameter(binding, kernel, index, value, None)
-        argument = binding.arguments[index]
     elif category == IS_NONE:
         argument = _set(binding, index, NULL_POINTER, &handle, sizeof(Handle))
     elif category == IS_LOCAL:
@@ -230,8 +226,11 @@ cdef int _note_other(Binding binding, object index, object value) except -1:
 def set_arg(kernel, arg_index, arg):
     cdef Binding binding = binding_of(kernel)
     index = PyNumber_Index(arg_index)
-    if _set_object(binding, kernel, index, arg) is None:
-        calls.set_arg(kernel, index, arg)
+    cdef Category category = _category(arg)
+    if category == IS_MARK or category == IS_PARAMETER:
+        assign(binding, kernel, index, None, arg)
+    elif _set_object(binding, index, category, arg) is None:
+        calls.set_arg(kernel, index, arg)  # its errors are worded otherwise than those of the other setters
         _note_other(binding, index, arg)
 
 
@@ -243,37 +242,52 @@ def set_arg_bytes(kernel, index, value):
     set_bytes(kernel, (PyNumber_Index(index), value))
 
 
-cpdef set_objects(kernel, tuple items):
+def set_objects(kernel, tuple items):
     """For index, value, index, value, and so on."""
     cdef Binding binding = binding_of(kernel)
     cdef Py_ssize_t at
     for at in range(0, len(items), 2):
-        if _set_object(binding, kernel, items[at], items[at + 1]) is None:
-            calls.set_objects(kernel, items[at:at + 2])
-            _note_other(binding, items[at], items[at + 1])
+        assign(binding, kernel, items[at], None, items[at + 1])
 
 
-cpdef set_bytes(kernel, tuple items):
+def set_bytes(kernel, tuple items):
     """The same, for values that are passed as their bytes."""
     cdef Binding binding = binding_of(kernel)
     cdef Py_ssize_t at
     for at in range(0, len(items), 2):
-        if _category(items[at + 1]) == IS_PARAMETER:
-            _set_parameter(binding, kernel, items[at], items[at + 1], None)
-        elif _set_bytes(binding, items[at], items[at + 1]) is None:
-            calls.set_bytes(kernel, items[at:at + 2])
-            _note_other(binding, items[at], items[at + 1])
+        assign(binding, kernel, items[at], AS_BYTES, items[at + 1])
 
 
-cpdef set_numbers(kernel, tuple items):
+def set_numbers(kernel, tuple items):
     """For index, type character, value, and so on."""
     cdef Binding binding = binding_of(kernel)
     cdef Py_ssize_t at
     for at in range(0, len(items), 3):
-        index, type_char, value = items[at], items[at + 1], items[at + 2]
-        if _category(value) == IS_PARAMETER:
-            _set_parameter(binding, kernel, index, value, type_char)
-        elif _set_number(binding, index, type_char, value) is None:
-            calls.set_numbers(kernel, items[at:at + 3])
-            if _set_number(binding, index, type_char, int(value)) is None:  # it rounds what is no whole number
-                (<Argument>binding.arguments[index]).reset(UNSEEN)
+        assign(binding, kernel, items[at], items[at + 1], items[at + 2])
+
+
+cdef int assign(Binding binding, object kernel, object index, bytes type_char, object value) except -1:
+    """Set one argument: as whatever it is if `type_char` is None, as its bytes if that is "V", else as that number."""
+    cdef Argument argument
+    cdef Category category = _category(value)
+    if category == IS_PARAMETER:
+        assign(binding, kernel, index, type_char, value.value)
+        argument = binding.arguments[index]
+        argument.source, argument.type_char, binding.has_parameters = value, type_char, True
+    elif type_char is None:
+        if category == IS_MARK:
+            assign(binding, kernel, index, None, value.value)
+            argument = binding.arguments[index]
+            argument.mark, argument.span = value.access, span_of(value.region)
+        elif _set_object(binding, index, category, value) is None:
+            calls.set_objects(kernel, (index, value))
+            _note_other(binding, index, value)
+    elif type_char[0] == b"V":
+        if _set_bytes(binding, index, value) is None:
+            calls.set_bytes(kernel, (index, value))
+            _note_other(binding, index, value)
+    elif _set_number(binding, index, type_char, value) is None:
+        calls.set_numbers(kernel, (index, type_char, value))
+        if _set_number(binding, index, type_char, int(value)) is None:  # it truncates what is no whole number
+            (<Argument>binding.arguments[index]).reset(UNSEEN)
+    return 0

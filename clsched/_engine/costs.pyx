@@ -13,11 +13,11 @@ cdef size_t MAX_KNOWN = 16384
 cdef class Costs:
     cdef int price(self, Record record) except -1:
         """Give a launch its cost, and say whether it is to be timed."""
-        if not self.known.count(record.work):
-            if self.known.size() >= MAX_KNOWN:
-                self.known.clear()
-            self.known[record.work] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, -3)
+        if self.known.size() >= MAX_KNOWN:
+            self.known.clear()
         cdef Cost *cost = &self.known[record.work]
+        if cost.seconds == 0:  # it is new
+            cost[0] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, -3)
         record.command.step.cost = cost.seconds
         record.is_sampled = cost.countdown <= 0
         if not record.is_sampled:
@@ -36,7 +36,7 @@ cdef class Costs:
         if not 0 < start <= end:
             return 0
         cdef Cost *cost = &self.known[record.work]
-        cdef float a = (end - start) * 1e-9, b = cost.samples[0], c = cost.samples[1]
+        cdef float a = (end - start + 1) * 1e-9, b = cost.samples[0], c = cost.samples[1]
         cost.samples = [a, b, c]
         cost.seconds = max(min(a, b), min(max(a, b), c))
         if cost.seconds != UNKNOWN and not cost.seconds / 2 <= a <= cost.seconds * 2:

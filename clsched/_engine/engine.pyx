@@ -150,7 +150,6 @@ cdef class Engine:
         if viewed and self.moves_views:
             self._note_moves(record)
         self.flight.hazards.add(step.number, record.uses)
-        step.parents.reserve(step.parents.size() + self.flight.hazards.found.size())
         for hazard in self.flight.hazards.found:
             if hazard.parent > self.flight.retired and not hazard.is_implied:
                 step.parents.push_back(hazard.parent)

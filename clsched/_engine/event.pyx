@@ -1,6 +1,7 @@
 """The events that our commands return. The driver is asked for a real one only if the program keeps ours."""
 
 cimport cython
+from cpython.object cimport PyObject, PyTypeObject
 
 import pyopencl as cl
 
@@ -30,13 +31,14 @@ class Event(cl.Event):
     __module__ = "clsched"
 
 
-cdef object _Event = Event, _allocate = Event.__new__, NannyEvent = cl.NannyEvent
+cdef object _Event = Event, NannyEvent = cl.NannyEvent
+cdef tuple NO_ARGUMENTS = ()
 
 
 cdef object new_event(object engine, Record record):
     cdef Ticket ticket = Ticket.__new__(Ticket)
     ticket.engine, ticket.record = engine, record
-    event = _allocate(_Event)
+    event = (<PyTypeObject *>_Event).tp_new(<type>_Event, <PyObject *>NO_ARGUMENTS, NULL)
     event._clsched = ticket
     record.command.is_held.store(True)
     return event

@@ -1,10 +1,10 @@
-"""From a kernel's arguments and a launch's sizes to a record. Every way to launch ends in `enqueue_nd_range_kernel`."""
+"""From a kernel's arguments and a launch's sizes to a record. Every way to launch ends in `_launch`."""
 
 cimport cython
 from cpython.number cimport PyNumber_Index
 
 from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
-from clsched._engine.arguments cimport LOCAL, MEMORY, OTHER, UNSEEN, VALUE, Argument, Binding, binding_of
+from clsched._engine.arguments cimport LOCAL, MEMORY, OTHER, UNSEEN, VALUE, Argument, Binding, assign, binding_of
 from clsched._engine.engine cimport Engine
 from clsched._engine.record cimport (
     CALL, FROM_DECLARE, FROM_FLAG, FROM_MARK, FROM_NOTHING, FROM_SOURCE, LAUNCH, Grid, Record, mix, new_record,
@@ -21,6 +21,7 @@ from clsched._kernels.programs import program_of
 
 cdef object READ = Access.READ, WRITE = Access.WRITE, Kernel = cl.Kernel
 cdef object nd_range = calls.nd_range, kernel_call = calls.kernel_call
+cdef object OPTIONS = frozenset(["global_offset", "wait_for", "g_times_l", "allow_empty_ndrange"])
 cdef uint64_t MAX_ITEMS = 1 << 31  # in the first dimension; drivers differ beyond these two
 cdef uint64_t MAX_ROWS = 65535  # in the others
 
@@ -68,7 +69,8 @@ cdef int _use(Record record, Binding binding, Rule rule, Argument argument, int 
 cdef inline uint64_t _magnitude(uint64_t value) noexcept:
     """Equal for numbers within a factor of two, and for nearly all that are really floats."""
     cdef uint64_t bits = 0
-    value = min(value, <uint64_t>1 << 27)
+    if value >> 27:
+        return 28
     while value >> bits:
         bits += 1
     return bits
@@ -78,8 +80,6 @@ cdef int _read_arguments(Record record, Binding binding, Launcher launcher) exce
     cdef Argument argument
     cdef Rule rule
     cdef int index
-    record.command.sizes.reserve(launcher.rules.size())
-    record.command.values.reserve(launcher.rules.size())
     for index in range(<int>launcher.rules.size()):
         argument, rule = <Argument>binding.arguments[index], launcher.rules[index]
         if argument.sort == MEMORY:
@@ -177,28 +177,26 @@ cdef object _detail(Record record, Binding binding, bint has_grid):
 
 @cython.final
 @cython.no_gc
+@cython.freelist(4)
 cdef class _Call:
     """pyopencl's own launch of the user's kernel, for a record that cannot gather."""
 
     cdef object kernel, size, group, offset, counts_groups, may_be_empty
 
     def __call__(self, queue, waits):
-        return nd_range(queue, self.kernel, self.size, self.group, self.offset, waits, self.counts_groups, self.may_be_empty)
-
-
-def enqueue_nd_range_kernel(
-    queue, kernel, global_work_size, local_work_size, global_work_offset=None, wait_for=None, g_times_l=False,
-    allow_empty_ndrange=False,
-):
-    cdef Engine engine = getattr(queue, "_clsched", None)
-    cdef Binding binding = binding_of(kernel) if isinstance(kernel, Kernel) else None
-    if binding is not None and binding.has_parameters:
-        binding.refresh_parameters(kernel)
-    if engine is None or binding is None:
         return nd_range(
-            queue, kernel, global_work_size, local_work_size, global_work_offset, export(wait_for), g_times_l,
-            allow_empty_ndrange,
+            queue, self.kernel, self.size, self.group, self.offset, waits, self.counts_groups, self.may_be_empty
         )
+
+
+cdef object _launch(queue, kernel, Binding binding, size, group, offset, wait_for, counts_groups, may_be_empty):
+    """Launch the kernel with the arguments that it has. On our queue, `upkeep` is left to the caller."""
+    cdef Engine engine = getattr(queue, "_clsched", None)
+    if binding.has_parameters:
+        binding.refresh_parameters(kernel)
+    if engine is None:
+        wait_for = None if wait_for is None else export(wait_for)
+        return nd_range(queue, kernel, size, group, offset, wait_for, counts_groups, may_be_empty)
     function = binding.function or function_of(kernel)
     cdef Launcher launcher = function.launcher
     if launcher is None:
@@ -207,9 +205,7 @@ def enqueue_nd_range_kernel(
     cdef Record record = new_record(engine.context, launcher.name)
     record.is_launch, record.labels, record.fence = True, launcher.labels, launcher.fence
     record.is_opaque, record.shape, record.work = launcher.is_opaque, launcher.serial, launcher.serial
-    cdef bint has_grid = _read_grid(
-        &record.command.grid, global_work_size, local_work_size, global_work_offset, g_times_l
-    )
+    cdef bint has_grid = _read_grid(&record.command.grid, size, group, offset, counts_groups)
     record.command.action = LAUNCH if has_grid and not binding.is_exposed else CALL
     _read_arguments(record, binding, launcher)
     if has_grid:
@@ -227,25 +223,53 @@ def enqueue_nd_range_kernel(
     record.hold(launcher)
     record.hold(kernel)  # NVIDIA's driver blocks when a kernel in use is released
     cdef _Call call = _Call.__new__(_Call)
-    call.kernel, call.size, call.group, call.offset = kernel, global_work_size, local_work_size, global_work_offset
-    call.counts_groups, call.may_be_empty, record.call = g_times_l, allow_empty_ndrange, call
+    call.kernel, call.size, call.group, call.offset = kernel, size, group, offset
+    call.counts_groups, call.may_be_empty, record.call = counts_groups, may_be_empty, call
+    return engine.submit(record, wait_for)
 
-    event = engine.submit(record, wait_for)
+
+cdef int _upkeep(object queue) except -1:
+    cdef Engine engine = getattr(queue, "_clsched", None)
+    return 0 if engine is None else engine.upkeep()
+
+
+def enqueue_nd_range_kernel(
+    queue, kernel, global_work_size, local_work_size, global_work_offset=None, wait_for=None, g_times_l=False,
+    allow_empty_ndrange=False,
+):
+    if not isinstance(kernel, Kernel):
+        return nd_range(queue, kernel, global_work_size, local_work_size)  # for its complaint
+    cdef Binding binding = binding_of(kernel)
+    event = _launch(
+        queue, kernel, binding, global_work_size, local_work_size, global_work_offset, wait_for, g_times_l,
+        allow_empty_ndrange,
+    )
     if not binding.callers:
-        engine.upkeep()
+        _upkeep(queue)
     return event
 
 
-def call_kernel(kernel, /, *args, **kwargs):
-    """`kernel(queue, ...)`. Threads share pyopencl's cached kernels, so none may get between arguments and launch."""
+def call_kernel(kernel, /, *args, **options):
+    """`kernel(queue, size, group, *arguments)`. No other thread gets between the arguments and the launch.
+
+    pyopencl generates a Python invoker for each kernel. Where all that would do is pass each argument on, as the
+    kernel's `_clsched_types` then say, we do that ourselves.
+    """
     cdef Binding binding = binding_of(kernel)
-    with binding.lock:
-        binding.callers += 1
-        try:
-            event = kernel_call(kernel, *args, **kwargs)
-        finally:
-            binding.callers -= 1
-    cdef Engine engine = getattr(args[0] if args else kwargs.get("queue"), "_clsched", None)
-    if engine is not None:
-        engine.upkeep()  # it may wait for the device, so it comes after the lock
+    cdef tuple types = kernel._clsched_types
+    cdef Py_ssize_t index
+    binding.enter()
+    try:
+        if types is None or len(args) != 3 + len(types) or (options and not OPTIONS.issuperset(options)):
+            event = kernel_call(kernel, *args, **options)
+        else:
+            for index in range(len(types)):
+                assign(binding, kernel, index, <bytes>types[index], args[3 + index])
+            event = _launch(
+                args[0], kernel, binding, args[1], args[2], options.get("global_offset"), options.get("wait_for"),
+                options.get("g_times_l", False), options.get("allow_empty_ndrange", False),
+            )
+    finally:
+        binding.callers -= 1
+    _upkeep(args[0] if args else options.get("queue"))  # it may wait for the device, so others may come in first
     return event

@@ -18,10 +18,39 @@ cdef tuple ORIGINS = ("mark", "declare", "source", "flag", "unknown", "command")
 cdef uint64_t LARGE = 4 << 20
 
 
+cdef cppclass Spare:  # a dead record's empty vectors; allocating them anew would cost a third of a launch
+    vector[Use] uses
+    vector[Operand] operands
+    vector[PyObject *] held
+    vector[int64_t] sizes
+    vector[uint64_t] values, parents
+
+cdef vector[Spare] _spares
+cdef size_t MAX_SPARES = 2048
+
+
+cdef void _trade(Record record, Spare &spare) noexcept:
+    """Swap vectors, and empty the spare's."""
+    record.uses.swap(spare.uses)
+    record.operands.swap(spare.operands)
+    record.held.swap(spare.held)
+    record.command.sizes.swap(spare.sizes)
+    record.command.values.swap(spare.values)
+    record.command.step.parents.swap(spare.parents)
+    spare.uses.clear()
+    spare.operands.clear()
+    spare.sizes.clear()
+    spare.values.clear()
+    spare.parents.clear()
+
+
 cdef Record new_record(Handle context, str name):
     cdef Record record = Record.__new__(Record)
     record.context, record.name, record.is_plain = context, name, True
     record.command.step.lane = ANY_LANE
+    if not _spares.empty():
+        _trade(record, _spares.back())
+        _spares.pop_back()
     return record
 
 
@@ -34,13 +63,12 @@ cdef class Record:
             Py_XDECREF(operand.memory)
         if self.command.event != NULL:
             driver.clReleaseEvent(self.command.event)
+        if _spares.size() < MAX_SPARES and self.command.step.parents.capacity() <= 64:
+            _spares.resize(_spares.size() + 1)
+            _trade(self, _spares.back())
 
     cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1:
         """Add a memory operand, and hold its wrapper."""
-        if self.uses.empty():
-            self.uses.reserve(8)
-            self.operands.reserve(8)
-            self.held.reserve(8)
         self.uses.push_back(Use(span, reads, writes))
         self.operands.push_back(Operand(<PyObject *>memory, origin, index))
         Py_INCREF(memory)
@@ -82,6 +110,8 @@ cdef class Record:
         held.swap(self.held)
         for value in held:
             Py_XDECREF(value)
+        held.clear()
+        held.swap(self.held)
 
     # For profiles, captures, checks and reports.
 

@@ -6,7 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
+from pyopencl.tools import VectorArg
 
 from clsched._driver import calls
 from clsched._engine import arguments, launch
@@ -36,23 +38,48 @@ def _noting_source(build: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _memoised(generate: Callable[..., Any]) -> Callable[..., Any]:
-    """Remember invokers. `program.name` makes a new Kernel each time, and pyopencl would read one from disk for each."""
+def _make_kernel(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    calls.make_kernel(kernel, *args, **kwargs)
+    kernel._clsched_types = (None,) * kernel.num_args
+
+
+def _set_invokers(kernel: Any, enqueue: Any, set_args: Any) -> None:
+    calls.set_invokers(kernel, enqueue, set_args)
+    kernel._clsched_types = getattr(enqueue, "_clsched_types", None)
+
+
+def _type_chars(types: Any) -> tuple[bytes | None, ...] | None:
+    """How an invoker for these argument types sets each, as `assign` takes it. None if it does more than that."""
+    if any(isinstance(given, VectorArg) for given in types):  # an array stands for several arguments
+        return None
+    chars = [None if given is None else np.dtype(given).char for given in types]
+    if not set(chars) <= {None, *"bBhHiIlLfdV"}:
+        return None
+    return tuple(char and char.encode() for char in chars)
+
+
+def _noting_types(generate: Callable[..., Any]) -> Callable[..., Any]:
+    """Note each invoker's types. Untyped ones are remembered: pyopencl would read one from disk for each new Kernel."""
 
     @functools.lru_cache(maxsize=4096)
-    def cached(*args: Any, devs: tuple[cl.Device, ...], **kwargs: Any) -> Any:
+    def untyped(*args: Any, devs: tuple[cl.Device, ...], **kwargs: Any) -> Any:
         return generate(*args, devs=list(devs), **kwargs)
 
     @functools.wraps(generate)
     def wrapper(name: str, passed: int, count: int, types: Any, *args: Any, **kwargs: Any) -> Any:
-        if types is not None or "devs" not in kwargs:
-            return generate(name, passed, count, types, *args, **kwargs)
-        return cached(name, passed, count, types, *args, **kwargs | {"devs": tuple(kwargs["devs"])})
+        if types is None and "devs" in kwargs:
+            return untyped(name, passed, count, types, *args, **kwargs | {"devs": tuple(kwargs["devs"])})
+        enqueue, set_args = generate(name, passed, count, types, *args, **kwargs)
+        enqueue._clsched_types = None if types is None else _type_chars(types)
+        return enqueue, set_args
 
     return wrapper
 
 
 def patch() -> None:
+    cl.Kernel._clsched_types = None  # type: ignore[attr-defined]
+    calls.make_kernel.redirect(_make_kernel)
+    calls.set_invokers.redirect(_set_invokers)
     calls.kernel_call.redirect(launch.call_kernel)
     calls.nd_range.redirect(launch.enqueue_nd_range_kernel)
     calls.set_arg.redirect(arguments.set_arg)
@@ -65,4 +92,4 @@ def patch() -> None:
         calls.set_arg_svm.redirect(arguments.set_arg)
     calls.kernel_handle.redirect(_int_ptr)
     cl.Program.build = _noting_source(cl.Program.build)  # type: ignore[method-assign]
-    calls.wrap_invoker_maker(_memoised)
+    calls.wrap_invoker_maker(_noting_types)

@@ -61,12 +61,10 @@ class Tick:
             return functools.partial(_transfer, self._queue._clsched, detail.entry, operands)
         kernel = cl.Kernel(detail.function.program_handle, detail.function.name)
         for index, value in operands.items():
-            if not isinstance(value, ParameterArgument):
-                arguments.set_arg(kernel, index, value)
-            elif value.type_char is None:
-                arguments.set_arg(kernel, index, value.parameter)
-            else:
+            if isinstance(value, ParameterArgument):
                 arguments.set_numbers(kernel, (index, value.type_char, value.parameter))
+            else:
+                arguments.set_arg(kernel, index, value)
         return functools.partial(_launch, self._queue, kernel, *detail.geometry)
 
     def replay(self, times: int = 1) -> cl.Event:
