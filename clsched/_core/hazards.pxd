@@ -26,20 +26,26 @@ cdef cppclass Segment:  # bytes with one history
     uint64_t writer
     vector[uint64_t] readers  # since that write, oldest first
 
+cdef struct Touch:
+    Segment *segment
+    bint writes
+
 ctypedef map[uint64_t, Segment] Storage  # by first byte; each segment runs up to the next
 
 
 cdef class Hazards:
     cdef unordered_map[uint64_t, Storage] storages
     cdef vector[Hazard] found  # by the last `add`
+    cdef vector[Touch] touched  # likewise
     cdef uint64_t retired, swept
     cdef size_t new_segments, sweep_after
 
     cdef int add(self, uint64_t command, vector[Use] &uses) except -1
     cpdef retire(self, uint64_t command)
+    cdef Storage *_storage(self, uint64_t key) except NULL
     cdef int _split(self, Storage &storage, uint64_t at) except -1
     cdef int _find(self, Segment &segment, Use &use, int index) except -1
-    cdef int _note(self, Segment &segment, Use &use, uint64_t command) except -1
+    cdef int _note(self, Segment &segment, bint writes, uint64_t command) except -1
 
 cdef Span span_of(object region) except *
 cdef object region_of(Span span)

@@ -43,27 +43,32 @@ cdef class Hazards:
         cdef Cursor at
         cdef Span span
         cdef size_t index
-        cdef int stage
         self.found.clear()
-        for stage in range(2):  # look at all uses before noting any, or the command would conflict with itself
-            for index in range(uses.size()):
-                span = uses[index].span
-                if span.start >= span.end:
-                    continue
-                storage = &self.storages[span.key]
-                if storage.empty():
-                    dereference(storage)[0].writer = 0
-                    self.new_segments += 1
-                self._split(dereference(storage), span.start)
-                self._split(dereference(storage), span.end)
-                at = _holding(dereference(storage), span.start)
+        self.touched.clear()
+        for index in range(uses.size()):
+            span = uses[index].span
+            if span.start < span.end and (span.start or span.end != UINT64_MAX):
+                self._split(self._storage(span.key)[0], span.start)
+                self._split(self._storage(span.key)[0], span.end)
+        for index in range(uses.size()):
+            span = uses[index].span
+            if span.start < span.end:
+                storage = self._storage(span.key)
+                at = _holding(storage[0], span.start) if span.start else storage.begin()
                 while at != storage.end() and dereference(at).first < span.end:
-                    if stage == 0:
-                        self._find(dereference(at).second, uses[index], index)
-                    else:
-                        self._note(dereference(at).second, uses[index], command)
+                    self._find(dereference(at).second, uses[index], index)
+                    self.touched.push_back(Touch(&dereference(at).second, uses[index].writes))
                     postincrement(at)
+        for touch in self.touched:  # only now, or the command would conflict with itself
+            self._note(touch.segment[0], touch.writes, command)
         return 0
+
+    cdef Storage *_storage(self, uint64_t key) except NULL:
+        cdef Storage *storage = &self.storages[key]
+        if storage.empty():
+            storage[0][0].writer = 0
+            self.new_segments += 1
+        return storage
 
     cdef int _split(self, Storage &storage, uint64_t at) except -1:
         """Make a segment start at this byte."""
@@ -86,9 +91,9 @@ cdef class Hazards:
                 self.found.push_back(Hazard(reader, WAR, index, False))
         return 0
 
-    cdef int _note(self, Segment &segment, Use &use, uint64_t command) except -1:
+    cdef int _note(self, Segment &segment, bint writes, uint64_t command) except -1:
         cdef vector[uint64_t] *readers = &segment.readers
-        if use.writes:
+        if writes:
             segment.writer = command
             readers.clear()
         elif segment.writer != command and (readers.empty() or readers.back() != command):

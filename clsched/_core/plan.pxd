@@ -34,7 +34,8 @@ cdef struct Placed:
 
 cdef struct Lane:
     uint64_t tail  # its newest command
-    uint64_t last_long  # its newest command that was worth a lane
+    uint64_t last_long  # its newest long command
+    uint64_t free_at  # the number of the command by whose launch its long work should have ended
     Track track  # of the tail
     uint64_t awaited[MAX_LANES]  # on each other lane, the newest command that it has waited for
 
@@ -51,7 +52,7 @@ cdef class Planner:
 
     cdef void plan(self, vector[Step *] &window, uint64_t retired) noexcept nogil
     cdef void _place(self, Step *step) noexcept nogil
-    cdef int _choose(self, bint is_long) noexcept nogil
+    cdef int _choose(self, uint64_t number, bint is_long) noexcept nogil
     cdef void _follow(self, Step *step, uint64_t parent) noexcept nogil
     cdef uint64_t _event_for(self, uint64_t command) noexcept nogil
     cdef Placed *_find(self, uint64_t command) noexcept nogil

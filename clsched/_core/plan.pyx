@@ -5,11 +5,14 @@ Costs steer the choice of a lane and nothing else. Whatever lane is chosen, the 
 
 from libcpp.algorithm cimport reverse, sort, unique
 
-# A command is worth a lane of its own if it runs for longer than the host needs to put it there: its launch, and an
-# event and a wait for each parent. Seconds, as measured on NVIDIA.
-cdef float LAUNCH_COST = 8e-6
-cdef float PARENT_COST = 1e-6
+# All are seconds, as measured on NVIDIA. A command is *long*, and so worth a lane, if the device's clock gives it more
+# than the host needs to put it there: its launch, and an event and a wait for each parent.
+cdef float LONG = 10e-6
+cdef float PARENT_COST = 2.5e-6
 cdef size_t MOST_PARENTS = 6  # more than these mostly share lanes
+# Time is counted in launches, which keeps the plan pure. A launch takes longer than this, so lanes are rather too many.
+cdef float LAUNCH = 4e-6
+cdef float HORIZON = 1024  # launches; the host is never further ahead of the device
 
 
 cdef class Planner:
@@ -26,6 +29,9 @@ cdef class Planner:
         while self.retired < retired:
             self.placed.pop_front()
             self.retired += 1
+        for index in range(self.lanes.size()):
+            if self.lanes[index].last_long <= retired:
+                self.lanes[index].free_at = 0
         self.window = &window
         for step in window:
             self._place(step)
@@ -42,6 +48,7 @@ cdef class Planner:
     cdef void _place(self, Step *step) noexcept nogil:
         cdef uint64_t parent
         cdef size_t index
+        cdef float backlog
         self.parents.clear()
         for parent in step.parents:
             if parent > self.retired and parent >= self.fence:
@@ -50,9 +57,9 @@ cdef class Planner:
         self.parents.erase(unique(self.parents.begin(), self.parents.end()), self.parents.end())
         reverse(self.parents.begin(), self.parents.end())
 
-        cdef bint is_long = step.cost > LAUNCH_COST + PARENT_COST * min(self.parents.size(), MOST_PARENTS)
+        cdef bint is_long = step.cost > LONG + PARENT_COST * min(self.parents.size(), MOST_PARENTS)
         if step.lane == ANY_LANE:
-            step.lane = 0 if step.is_fence else self._choose(is_long)
+            step.lane = 0 if step.is_fence else self._choose(step.number, is_long)
         cdef Lane *lane = &self.lanes[step.lane]
 
         if step.is_fence:  # rule: a fence follows all
@@ -69,30 +76,38 @@ cdef class Planner:
 
         lane.tail, lane.track = step.number, step.track
         if is_long:
-            lane.last_long = step.number
+            backlog = max(lane.free_at, step.number) - step.number + step.cost / LAUNCH
+            lane.last_long, lane.free_at = step.number, step.number + <uint64_t>min(backlog, HORIZON)
         if step.is_fence:
             self.fence = step.number
         self.placed.push_back(Placed(step.lane, 0))
 
-    cdef int _choose(self, bint is_long) noexcept nogil:
+    cdef int _choose(self, uint64_t number, bint is_long) noexcept nogil:
         """The lane for a command that has `self.parents`."""
         cdef uint64_t parent
-        cdef int lane, idlest = 0
+        cdef int lane, first_free = 0
         if self.placed.empty():  # nothing is in flight
             return self.trunk
         # Straight behind a parent, a chain needs no event. Short commands leave the trunk only to follow long ones.
         for parent in self.parents:
             lane = self._find(parent).lane
-            if self.lanes[lane].tail == parent and (is_long or self.lanes[lane].last_long > self.retired):
+            if self.lanes[lane].tail == parent and (is_long or self.lanes[lane].free_at > number):
                 return lane
-        if not is_long and self.lanes[self.trunk].last_long <= self.retired:
+        if not is_long and self.lanes[self.trunk].free_at <= number:
             return self.trunk
+        if is_long and not self.parents.empty():
+            lane = self._find(self.parents.front()).lane
+            if self.lanes[lane].free_at <= number:
+                return lane
+        # Each lane in use costs an event in every window, so a further one is taken only if these are busy.
         for lane in range(<int>self.lanes.size()):
-            if self.lanes[lane].tail < self.lanes[idlest].tail:
-                idlest = lane
+            if self.lanes[lane].free_at < self.lanes[first_free].free_at:
+                first_free = lane
+            if self.lanes[first_free].free_at <= number:
+                break
         if not is_long:
-            self.trunk = idlest
-        return idlest
+            self.trunk = first_free
+        return first_free
 
     cdef void _follow(self, Step *step, uint64_t parent) noexcept nogil:
         """Make the step wait for a command, unless its lane is already behind that."""

@@ -47,11 +47,6 @@ def starts_without_flush(device: cl.Device) -> bool:
     return sys.platform == "linux" and is_nvidia(device) and "NVIDIA" in device.platform.name
 
 
-def submitter_patience(device: cl.Device) -> float:
-    """Seconds for which the submitter spins before it sleeps. Waking it costs the caller as much as a launch."""
-    return float(os.environ.get("SPIN", 200e-6))
-
-
 def has_unified_memory(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU or device.host_unified_memory)
 

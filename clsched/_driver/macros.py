@@ -50,7 +50,7 @@ class DeviceCompiler:
         kernel = cl.Kernel(program, "clsched_macros")
         text = np.zeros(room, np.uint8)
         out = calls.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=text)
-        queue = calls.Queue(self._context, device)
+        queue = calls.plain_queue(self._context, device)
         calls.set_arg(kernel, 0, out)
         calls.nd_range(queue, kernel, (1,), (1,))
         calls.read_buffer(queue, out, text)

@@ -16,7 +16,9 @@ cdef struct Cost:
 @cython.final
 cdef class Costs:
     cdef unordered_map[uint64_t, Cost] known  # by `Record.work`
-    cdef size_t unread  # samples in flight
+    cdef uint64_t wide  # work-items
+    cdef object unread  # the sampled records, oldest first
 
     cdef int price(self, Record record) except -1
-    cdef int learn(self, Record record) except -1
+    cdef int learn(self, uint64_t submitted) except -1
+    cdef int _read(self, Record record) except -1

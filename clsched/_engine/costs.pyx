@@ -2,15 +2,22 @@
 
 cimport cython
 
-from clsched._driver.opencl cimport PROFILING_END, PROFILING_START, time_of
+from clsched._driver.opencl cimport PROFILING_END, PROFILING_START, status_of, time_of
 
-cdef float UNKNOWN = 1.0  # seconds; spreading a short kernel loses little, and chaining a long one much
+from collections import deque
+
+cdef float UNKNOWN = 4e-3  # seconds; spreading a short kernel loses little, and chaining a long one much
+cdef float CLEARLY_LONG = 30e-6  # the plan treats all that is longer alike
 cdef int INTERVAL = 512  # launches between samples; a timed launch costs as much as three others
 cdef size_t MAX_KNOWN = 16384
 
 
 @cython.final
 cdef class Costs:
+    def __init__(self, device):
+        self.unread = deque()
+        self.wide = 256 * device.max_compute_units
+
     cdef int price(self, Record record) except -1:
         """Give a launch its cost, and say whether it is to be timed."""
         if self.known.size() >= MAX_KNOWN:
@@ -18,17 +25,28 @@ cdef class Costs:
         cdef Cost *cost = &self.known[record.work]
         if cost.seconds == 0:  # it is new
             cost[0] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, -3)
-        record.command.step.cost = cost.seconds
+        # A kernel that fills the device by itself gains little from company, and its samples grow longer in company.
+        record.command.step.cost = cost.seconds / 4 if record.size >= self.wide else cost.seconds
         record.is_sampled = cost.countdown <= 0
         if not record.is_sampled:
             cost.countdown -= 1
         else:
             cost.countdown = cost.countdown + 1 if cost.countdown < -1 else INTERVAL
+            self.unread.append(record)
         return 0
 
-    cdef int learn(self, Record record) except -1:
-        """Read the time of a sampled launch that has ended."""
-        self.unread -= 1
+    cdef int learn(self, uint64_t submitted) except -1:
+        """Read the samples that have ended. Only commands up to `submitted` are looked at."""
+        cdef Record record
+        while self.unread:
+            record = self.unread[0]
+            if record.command.step.number > submitted or (record.command.event and status_of(record.command.event) > 0):
+                break
+            self.unread.popleft()
+            self._read(record)
+        return 0
+
+    cdef int _read(self, Record record) except -1:
         if record.command.event == NULL or record.command.error or not self.known.count(record.work):
             return 0
         cdef uint64_t start = time_of(record.command.event, PROFILING_START)
@@ -39,6 +57,6 @@ cdef class Costs:
         cdef float a = (end - start + 1) * 1e-9, b = cost.samples[0], c = cost.samples[1]
         cost.samples = [a, b, c]
         cost.seconds = max(min(a, b), min(max(a, b), c))
-        if cost.seconds != UNKNOWN and not cost.seconds / 2 <= a <= cost.seconds * 2:
+        if cost.seconds != UNKNOWN and min(a, cost.seconds) < min(CLEARLY_LONG, max(a, cost.seconds) / 2):
             cost.countdown = min(cost.countdown, INTERVAL // 32)  # a change, or noise: look again soon
         return 0

@@ -35,11 +35,12 @@ cpdef enum:
 
 cdef enum:
     UPKEEP_INTERVAL = 64  # commands
-    RETIRE_AT = 256  # commands in flight
+    RETIRE_AT = 768  # commands in flight
+    STAGE = 64  # commands
     MAX_SHAPES = 65536
 
 cdef double PAUSE = 100e-6  # seconds without a launch, after which the next one goes at once
-cdef object Event = cl.Event
+cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.event_handle
 
 
 @cython.final
@@ -49,6 +50,20 @@ cdef class Shared:
 
 
 SHARED = shared = Shared()
+
+
+def is_same_queue(queue, other):
+    """`==` for our queues, which pyopencl.array uses several times in each operation."""
+    return other is queue or (type(other) is calls.Queue and other == queue._clsched.ring.home)
+
+
+def wait(event):
+    """Stands in for `Event.wait`."""
+    cdef Ticket ticket = ticket_of(event)
+    if ticket is not None:
+        (<Engine>ticket.engine).wait(ticket.record.command.step.number)
+    if ticket is None or type(event) is NannyEvent:  # that one now lets go of its host array
+        calls.event_wait(event)
 
 
 @cython.final
@@ -219,7 +234,7 @@ cdef class Engine:
             waits = [calls.event_from_handle(<size_t>handle) for handle in handles]
             result = call(queue, waits + record.foreign if record.is_gated else waits)
             real = result[1] if type(result) is tuple else result
-            handle = NULL if real is None else <Handle><size_t>calls.event_handle(real)
+            handle = NULL if real is None else <Handle><size_t>event_handle(real)
             if handle != NULL and self.calling is record:
                 command.event = handle
                 driver.clRetainEvent(handle)
@@ -235,7 +250,7 @@ cdef class Engine:
                     self.caller = 0
                     self.window.end_turn()
         self._note_call(record)
-        if type(real) is cl.NannyEvent:  # it guards the host array, so the program must have that one
+        if type(real) is NannyEvent:  # it guards the host array, so the program must have that one
             real._clsched = ticket_of(event)
             return real
         return (result[0], event, *result[2:]) if type(result) is tuple else event
@@ -324,11 +339,12 @@ cdef class Engine:
             return 0
         self.next_upkeep = flight.newest + UPKEEP_INTERVAL
         cdef bint is_filling = flight.fresh_bytes > flight.max_fresh_bytes // 8
-        if flight.newest - flight.retired >= RETIRE_AT or flight.costs.unread or is_filling:
+        flight.costs.learn(self.window.submitted.load())
+        if flight.newest - flight.retired >= RETIRE_AT or is_filling:
             flight.poll()
         if flight.newest - flight.retired > MAX_IN_FLIGHT and not self.loans:
-            upto = flight.newest - MAX_IN_FLIGHT * 7 // 8
-            closed = flight.gates.first_closed() if flight.gates.entries else None
+            upto = flight.newest - MAX_IN_FLIGHT // 2
+            closed = flight.gates.first_closed() if flight.gated else None
             self.settle(upto if closed is None else min(upto, closed - 1))  # only the host may be able to open that
         return 0
 
@@ -356,11 +372,14 @@ cdef class Engine:
 
     cpdef settle(self, uint64_t upto):
         """Block until a command and all before it have ended. Errors are left for `wait` to raise."""
-        if upto > self.flight.retired and shared.refusal is None:
-            self._drain(upto)
+        cdef uint64_t stage
+        while upto > self.flight.retired and shared.refusal is None:
+            # A long wait goes by halves, so that most records are cleared away while the device still works.
+            stage = upto - (upto - self.flight.retired) // 2 if upto - self.flight.retired > STAGE else upto
+            self._drain(stage)
             for watcher in self.flight.watchers:
                 watcher.draining()
-            self.flight.settle(upto)
+            self.flight.settle(stage)
 
     cpdef wait(self, uint64_t upto):
         """The program waits for a command and all before it."""
@@ -394,6 +413,11 @@ cdef class Engine:
         return Statistics(
             self.commands, window.planner.waits, self.fences, in_flight, window.lanes.flushes, self.passed_through
         )
+
+    @property
+    def events(self):
+        """How many events the driver was asked for, apart from those of pyopencl's own calls."""
+        return self.window.lanes.events
 
     def shed(self):
         """Hold no more than must be held. A collection may start anywhere, so this waits for no caller."""

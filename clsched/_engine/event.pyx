@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.object cimport PyObject, PyTypeObject
+from libcpp.atomic cimport memory_order_relaxed
 
 import pyopencl as cl
 
@@ -13,7 +14,7 @@ cdef class Ticket:
     """Ties an event to its command, and tells the planner when the program has dropped it."""
 
     def __dealloc__(self):
-        self.record.command.is_held.store(False)
+        self.record.command.is_held.store(False, memory_order_relaxed)
 
 
 @cython.final
@@ -40,7 +41,7 @@ cdef object new_event(object engine, Record record):
     ticket.engine, ticket.record = engine, record
     event = (<PyTypeObject *>_Event).tp_new(<type>_Event, <PyObject *>NO_ARGUMENTS, NULL)
     event._clsched = ticket
-    record.command.is_held.store(True)
+    record.command.is_held.store(True, memory_order_relaxed)
     return event
 
 

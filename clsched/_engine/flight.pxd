@@ -15,6 +15,7 @@ cdef class Flight:
     cdef readonly Hazards hazards
     cdef readonly Costs costs
     cdef readonly object gates
+    cdef object gated  # its entries
     cdef list records  # those after `forgotten`
     cdef int lanes
     # Command numbers. forgotten <= cleared <= retired, and cleared <= unheld.

@@ -45,15 +45,14 @@ cdef bint _have_ended(list records) except -1:
 cdef class Flight:
     def __init__(self, Window window, ring):
         self.window, self.lanes = window, ring.size
-        self.hazards, self.costs, self.gates = Hazards(), Costs(), Gates(ring)
-        self.records, self.watchers = [], ()
+        self.hazards, self.costs, self.gates = Hazards(), Costs(ring.device), Gates(ring)
+        self.records, self.watchers, self.gated = [], (), self.gates.entries
         self.max_fresh_bytes = min(MAX_FRESH_BYTES, ring.device.global_mem_size // 16)
 
     cdef int append(self, Record record) except -1:
         self.records.append(record)
         self.newest = record.command.step.number
         self.fresh_bytes += record.fresh_bytes
-        self.costs.unread += record.is_sampled
         return 0
 
     cpdef Record record(self, uint64_t number):
@@ -86,7 +85,7 @@ cdef class Flight:
             return
         cdef list frontier = self.frontier(upto)
         self._forget()  # now, while the device is busy
-        if self.gates.entries:
+        if self.gated:
             self.gates.await_user_events(upto)
         self._retire(upto, not _wait_for(frontier))
 
@@ -107,7 +106,7 @@ cdef class Flight:
     cdef int _retire(self, uint64_t upto, bint has_failed) except -1:
         cdef Record record
         self.note_refusal()
-        if self.gates.entries:
+        if self.gated:
             has_failed |= <bint>self.gates.has_failed(upto)
         if has_failed and self.failure is None:
             self.failure = reports.failure(self.in_flight(upto), self.gates)
@@ -116,7 +115,8 @@ cdef class Flight:
         self.retired = upto
         self.window.retired.store(upto)
         self.hazards.retire(upto)
-        if self.gates.entries:
+        self.costs.learn(upto)
+        if self.gated:
             self.gates.retire(upto)
         while self.cleared < upto:
             if self.unheld == self.cleared:
@@ -124,8 +124,6 @@ cdef class Flight:
                 continue
             self.cleared += 1
             record = self.record(self.cleared)
-            if record.is_sampled:
-                self.costs.learn(record)
             for watcher in self.watchers:
                 watcher.retired(record)
             record.kept = None
@@ -149,6 +147,8 @@ cdef class Flight:
 
     cdef int _forget(self) except -1:
         """Free the records that neither this side nor the submitter will look at again."""
+        if self.cleared > self.window.floor.load() + 1:
+            self.window.raise_floor()
         cdef uint64_t upto = min(self.cleared, self.window.floor.load())
         cdef Py_ssize_t count = upto - self.forgotten
         if count > 0:

@@ -19,7 +19,7 @@ cdef class Lanes:
     cdef vector[Handle] wait_list  # of the command at hand
     cdef bint needs_flushes  # the driver starts nothing without one
     cdef size_t last_queue
-    cdef readonly uint64_t flushes
+    cdef readonly uint64_t flushes, events  # so far; `events` leaves out pyopencl's own calls
 
     cdef void forget(self, uint64_t retired) noexcept nogil
     cdef size_t prepare(self, Command *command) noexcept nogil

@@ -69,6 +69,7 @@ cdef class Lanes:
         cdef Grid *grid = &command.grid
         cdef Extent *at = &command.extent
         cdef int code
+        self.events += command.step.signals
         if command.action == LAUNCH:
             command.kernel_lock.lock()
             code = _set_arguments(command) or driver.clEnqueueNDRangeKernel(

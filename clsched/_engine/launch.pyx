@@ -20,7 +20,7 @@ from clsched._errors import BadType
 from clsched._kernels.programs import program_of
 
 cdef object READ = Access.READ, WRITE = Access.WRITE, Kernel = cl.Kernel
-cdef object nd_range = calls.nd_range, kernel_call = calls.kernel_call
+cdef object nd_range = calls.nd_range
 cdef object OPTIONS = frozenset(["global_offset", "wait_for", "g_times_l", "allow_empty_ndrange"])
 cdef uint64_t MAX_ITEMS = 1 << 31  # in the first dimension; drivers differ beyond these two
 cdef uint64_t MAX_ROWS = 65535  # in the others
@@ -189,9 +189,10 @@ cdef class _Call:
         )
 
 
-cdef object _launch(queue, kernel, Binding binding, size, group, offset, wait_for, counts_groups, may_be_empty):
+cdef object _launch(
+    queue, Engine engine, kernel, Binding binding, size, group, offset, wait_for, counts_groups, may_be_empty
+):
     """Launch the kernel with the arguments that it has. On our queue, `upkeep` is left to the caller."""
-    cdef Engine engine = getattr(queue, "_clsched", None)
     if binding.has_parameters:
         binding.refresh_parameters(kernel)
     if engine is None:
@@ -228,11 +229,6 @@ cdef object _launch(queue, kernel, Binding binding, size, group, offset, wait_fo
     return engine.submit(record, wait_for)
 
 
-cdef int _upkeep(object queue) except -1:
-    cdef Engine engine = getattr(queue, "_clsched", None)
-    return 0 if engine is None else engine.upkeep()
-
-
 def enqueue_nd_range_kernel(
     queue, kernel, global_work_size, local_work_size, global_work_offset=None, wait_for=None, g_times_l=False,
     allow_empty_ndrange=False,
@@ -240,12 +236,13 @@ def enqueue_nd_range_kernel(
     if not isinstance(kernel, Kernel):
         return nd_range(queue, kernel, global_work_size, local_work_size)  # for its complaint
     cdef Binding binding = binding_of(kernel)
+    cdef Engine engine = getattr(queue, "_clsched", None)
     event = _launch(
-        queue, kernel, binding, global_work_size, local_work_size, global_work_offset, wait_for, g_times_l,
+        queue, engine, kernel, binding, global_work_size, local_work_size, global_work_offset, wait_for, g_times_l,
         allow_empty_ndrange,
     )
-    if not binding.callers:
-        _upkeep(queue)
+    if engine is not None and not binding.callers:
+        engine.upkeep()
     return event
 
 
@@ -257,19 +254,21 @@ def call_kernel(kernel, /, *args, **options):
     """
     cdef Binding binding = binding_of(kernel)
     cdef tuple types = kernel._clsched_types
+    cdef Engine engine = getattr(args[0] if args else options.get("queue"), "_clsched", None)
     cdef Py_ssize_t index
     binding.enter()
     try:
         if types is None or len(args) != 3 + len(types) or (options and not OPTIONS.issuperset(options)):
-            event = kernel_call(kernel, *args, **options)
+            event = kernel._clsched_invoker(kernel, *args, **options)
         else:
             for index in range(len(types)):
                 assign(binding, kernel, index, <bytes>types[index], args[3 + index])
             event = _launch(
-                args[0], kernel, binding, args[1], args[2], options.get("global_offset"), options.get("wait_for"),
-                options.get("g_times_l", False), options.get("allow_empty_ndrange", False),
+                args[0], engine, kernel, binding, args[1], args[2], options.get("global_offset"),
+                options.get("wait_for"), options.get("g_times_l", False), options.get("allow_empty_ndrange", False),
             )
     finally:
         binding.callers -= 1
-    _upkeep(args[0] if args else options.get("queue"))  # it may wait for the device, so others may come in first
+    if engine is not None:
+        engine.upkeep()  # it may wait for the device, so others may come in first
     return event

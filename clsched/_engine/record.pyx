@@ -56,6 +56,7 @@ cdef Record new_record(Handle context, str name):
 
 @cython.final
 @cython.no_gc
+@cython.freelist(1024)
 cdef class Record:
     def __dealloc__(self):
         self.let_go()

@@ -38,7 +38,7 @@ cdef extern from * nogil:
     }
     inline void relax() {
     #if defined(__x86_64__) && defined(__GNUC__)
-        __builtin_ia32_pause();
+        for (int turn = 0; turn < 8; turn++) __builtin_ia32_pause();
     #endif
     }
     }

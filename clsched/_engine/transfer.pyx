@@ -2,12 +2,11 @@
 
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.number cimport PyNumber_Index
-from libc.stdint cimport uint64_t
+from libc.stdint cimport UINT64_MAX, uint64_t
 
 from clsched._driver.opencl cimport Handle
-from clsched._engine.engine cimport Engine
 from clsched._engine.record cimport CALL, COPY, COPY_RECTANGLE, FILL, FROM_COMMAND, Extent, Record, mix, new_record
-from clsched._memory.memory cimport HOST_ARRAY, IMAGE, Memory, describe, describe_host
+from clsched._memory.memory cimport IMAGE, Memory, describe, describe_host
 
 import math
 
@@ -27,25 +26,28 @@ cdef class _Call:
     cdef dict named
 
     def __call__(self, queue, waits):
-        if self.entry.takes_waits:
-            return self.entry.original(queue=queue, wait_for=waits, **self.named)
-        if waits:
+        cdef dict named = self.named.copy()
+        if waits and self.entry.takes_waits:
+            named["wait_for"] = waits
+        elif waits:
             calls.marker(queue, waits)
-        return self.entry.original(queue=queue, **self.named)
+        named["queue"] = queue
+        return self.entry.original(**named)
 
 
-def transfer(Engine engine, entry, dict named, wait_for):
+cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
     """Submit a call of one of the entry points. `named` has its arguments, without the queue and the wait list."""
     cdef Record record = new_record(engine.context, entry.name)
     cdef _Call call = _Call.__new__(_Call)
     cdef Memory memory
     cdef bint is_read
+    cdef str parameter, role
     call.entry, call.named = entry, named
     record.call, record.labels, record.fence = call, LABELS, entry.fence
     host = None
     for parameter, role in entry.roles:
-        value, is_read = named.get(parameter), role in "rR"
-        if role in "RW":
+        value, is_read = named.get(parameter), role == "r" or role == "R"
+        if role == "R" or role == "W":
             host, memory = value, describe_host(value)
             record.use(memory, memory.span, is_read, not is_read, FROM_COMMAND, 2)  # rule: host arrays
             continue
@@ -58,7 +60,8 @@ def transfer(Engine engine, entry, dict named, wait_for):
                 record.use(memory, memory.span, is_read, not is_read, FROM_COMMAND, not is_read)
     try:
         record.size = _size(record, named)
-        _read_extent(record, entry.original, named)
+        if host is None:
+            _read_extent(record, entry.original, named)
     except (BufferError, KeyError, OverflowError, TypeError, ValueError):  # left to pyopencl, which mostly refuses it
         record.command.action = CALL
     record.command.step.cost = record.size * (DEVICE_BYTE if host is None else HOST_BYTE)
@@ -84,15 +87,19 @@ def submit_call(Engine engine, str name, call, wait_for, written=(), fence=None)
 
 cdef uint64_t _size(Record record, dict named) except? 0:
     """The bytes that a command moves, as far as its arguments say."""
-    memories = [<Memory>operand.memory for operand in record.operands]
+    cdef uint64_t smallest = UINT64_MAX, pixel = 1
+    cdef Memory memory
+    for operand in record.operands:
+        memory = <Memory>operand.memory
+        smallest = min(smallest, memory.size)
+        if memory.kind == IMAGE and memory.wrapper != NULL:
+            pixel = memory.value.element_size
     if type(named.get("region")) in (tuple, list):
-        images = [memory.value for memory in memories if (<Memory>memory).kind == IMAGE]
-        return math.prod(map(int, named["region"])) * (images[0].element_size if images and images[0] else 1)
+        return math.prod(map(int, named["region"])) * pixel
     size = named.get("byte_count", named.get("size"))
     if size is not None and size >= 0:
         return size
-    hosts = [memory for memory in memories if (<Memory>memory).kind == HOST_ARRAY]
-    return min([memory.size for memory in hosts or memories], default=0)
+    return 0 if record.operands.empty() else smallest
 
 
 cdef int _read_numbers(size_t *numbers, int count, object given, size_t default) except -1:

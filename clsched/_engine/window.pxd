@@ -19,21 +19,24 @@ cdef enum:
 @cython.final
 @cython.no_gc
 cdef class Window:
-    # Command numbers that threads share. floor <= retired <= submitted <= newest.
-    cdef atomic[uint64_t] newest  # published
+    # The callers' side and the submitter's each write cache lines of their own.
+    cdef char before[64]
+    cdef atomic[uint64_t] newest  # the last command that is published
     cdef atomic[uint64_t] offered  # the submitter is asked to take all up to this
+    cdef char between[64]
     cdef atomic[uint64_t] submitted
-    cdef atomic[uint64_t] retired
     cdef atomic[uint64_t] floor  # no record up to this will be looked at again
+    cdef atomic[bool] is_taken  # a thread has the turn
+    cdef char after[64]
+    # These seldom change. floor <= retired <= submitted <= newest.
+    cdef atomic[uint64_t] retired
     cdef atomic[uint64_t] refused  # the first that the driver refused and that nobody has reported, or 0
     cdef atomic[bool] is_stalled  # the driver is out of memory, and a caller must collect garbage
-    cdef atomic[bool] is_taken  # a thread has the turn
     cdef atomic[bool] is_stopping
     cdef atomic[int] claimants  # callers that wait for the turn itself
-    cdef Command *gathered[CAPACITY]  # by number, round and round
     cdef Bell work, progress
     cdef Thread *submitter
-    cdef double patience  # seconds for which the submitter spins before it sleeps
+    cdef Command *gathered[CAPACITY]  # by number, round and round
 
     # These belong to the thread that has the turn.
     cdef Planner planner
@@ -45,6 +48,7 @@ cdef class Window:
     cdef void publish(self, Command *command) noexcept nogil
     cdef int offer(self) except -1
     cdef void stop(self) noexcept
+    cdef void raise_floor(self) noexcept
 
     cdef bint try_turn(self) noexcept nogil
     cdef bint take_turn(self, uint64_t unless_submitted) except -1

@@ -10,11 +10,14 @@ The submitter never takes the GIL, since pyopencl's destructors wait for the dev
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport UINT64_MAX
+from libcpp.atomic cimport memory_order_release
 
 from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
 from clsched._engine.threads cimport now, relax
 
-cdef double CALLER_PATIENCE = 30e-6  # seconds of spinning for the turn; waking from a sleep takes about as long
+# Seconds of spinning before a sleep. Waking the submitter costs the caller as much as a launch.
+cdef double SUBMITTER_PATIENCE = 200e-6
+cdef double CALLER_PATIENCE = 30e-6
 cdef double SIGNAL_INTERVAL = 0.05
 cdef double FOR_EVER = 1e6
 
@@ -27,7 +30,7 @@ cdef void _run_submitter(void *window) noexcept nogil:
 @cython.no_gc
 cdef class Window:
     def __init__(self, ring):
-        self.planner, self.lanes, self.patience = Planner(ring.size), Lanes(ring), ring.patience
+        self.planner, self.lanes = Planner(ring.size), Lanes(ring)
 
     def __dealloc__(self):
         self.stop()
@@ -37,7 +40,7 @@ cdef class Window:
     cdef void publish(self, Command *command) noexcept nogil:
         """Append the next command. The caller has seen to it that there is room."""
         self.gathered[command.step.number % CAPACITY] = command
-        self.newest.store(command.step.number)
+        self.newest.store(command.step.number, memory_order_release)
 
     cdef int offer(self) except -1:
         """Leave all that is published to the submitter, which is started on first need."""
@@ -56,6 +59,14 @@ cdef class Window:
             del self.submitter
             self.submitter = NULL
             self.is_stopping.store(False)
+
+    cdef void raise_floor(self) noexcept:
+        """Forget what has retired, unless a round is under way. Each new round does so too."""
+        if self.offered.load() <= self.submitted.load() and self.try_turn():
+            if self.steps.empty():
+                self.lanes.forget(self.retired.load())
+                self.floor.store(self.retired.load())
+            self.end_turn()
 
     # The turn
 
@@ -152,14 +163,14 @@ cdef class Window:
         )
 
     cdef void _run(self) noexcept nogil:
-        cdef double give_up = now() + self.patience
+        cdef double give_up = now() + SUBMITTER_PATIENCE
         cdef uint64_t heard
         while not self.is_stopping.load():
             if self._has_work() and self.try_turn():
                 if self.submitted.load() < self.offered.load():
                     self.submit(self.submitted.load() + 1)
                 self.end_turn()
-                give_up = now() + self.patience
+                give_up = now() + SUBMITTER_PATIENCE
             elif now() < give_up:
                 relax()
             else:
@@ -167,4 +178,4 @@ cdef class Window:
                 if not (self._has_work() or self.is_stopping.load()):
                     self.work.sleep(heard, FOR_EVER)
                 self.work.leave()
-                give_up = now() + self.patience
+                give_up = now() + SUBMITTER_PATIENCE

@@ -46,7 +46,8 @@ def _allocate(original: Any, allocator: Any, size: int) -> Any:
 def _allocate_from_pool(original: Any, pool: Any, size: int) -> Any:
     held, managed = pool.held_blocks, pool.managed_bytes
     block = original(pool, size)
-    return _allocated(block, is_new=pool.held_blocks != held - 1 or pool.managed_bytes != managed)
+    is_new = pool.held_blocks != held - 1 or pool.managed_bytes != managed
+    return _allocated(block, is_new) if is_new or allocations.listeners else block
 
 
 def _allocated(block: Any, is_new: bool) -> Any:

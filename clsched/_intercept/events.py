@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from clsched._driver import calls
 from clsched._engine import process
-from clsched._engine.engine import Engine
+from clsched._engine.engine import Engine, wait
 from clsched._engine.event import Ticket, event_for, real_event, ticket_of
 from clsched._engine.gates import is_pending
 
@@ -19,14 +19,6 @@ _QUEUE = cl.event_info.COMMAND_QUEUE
 
 _equals = calls.original("Event.__eq__")
 _hash = calls.original("Event.__hash__")
-
-
-def wait(event: cl.Event) -> None:
-    ticket = ticket_of(event)
-    if ticket is not None:
-        ticket.engine.wait(ticket.record.number)
-    if ticket is None or type(event) is cl.NannyEvent:  # that one now lets go of its host array
-        calls.event_wait(event)
 
 
 def wait_for_events(events: Iterable[cl.Event]) -> None:

@@ -45,7 +45,7 @@ def _make_kernel(kernel: Any, *args: Any, **kwargs: Any) -> None:
 
 def _set_invokers(kernel: Any, enqueue: Any, set_args: Any) -> None:
     calls.set_invokers(kernel, enqueue, set_args)
-    kernel._clsched_types = getattr(enqueue, "_clsched_types", None)
+    kernel._clsched_invoker, kernel._clsched_types = enqueue, getattr(enqueue, "_clsched_types", None)
 
 
 def _type_chars(types: Any) -> tuple[bytes | None, ...] | None:
@@ -77,7 +77,8 @@ def _noting_types(generate: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def patch() -> None:
-    cl.Kernel._clsched_types = None  # type: ignore[attr-defined]
+    kernel: Any = cl.Kernel
+    kernel._clsched_invoker, kernel._clsched_types = calls.kernel_call, None  # for kernels that were made before
     calls.make_kernel.redirect(_make_kernel)
     calls.set_invokers.redirect(_set_invokers)
     calls.kernel_call.redirect(launch.call_kernel)

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from clsched._driver import calls, devices
 from clsched._engine import process, reports
-from clsched._engine.engine import SHARED, Engine
+from clsched._engine.engine import SHARED, Engine, is_same_queue
 from clsched._engine.ring import Ring, is_on_device
 from clsched._engine.statistics import Statistics
 from clsched._errors import Error, warn
@@ -105,8 +105,7 @@ class CommandQueue(cl.CommandQueue):
         """The clsched queue that gave out this handle. Any other handle is native code's, and stays plain."""
         return users_queue(calls.Queue.from_int_ptr(int_ptr_value, retain))
 
-    def __eq__(self, other: object) -> bool:
-        return other is self or (type(other) is calls.Queue and other == self._clsched.ring.home)
+    __eq__ = is_same_queue
 
     def __hash__(self) -> int:
         return hash(self._clsched.ring.home)

@@ -31,7 +31,7 @@ cdef uint64_t _releases = 0
 cdef Span ALL_HOST_MEMORY = Span(HOST, 0, UINT64_MAX)
 cdef object PooledBuffer = calls.PooledBuffer, SVMPointer = calls.SVMPointer, ndarray = np.ndarray
 # The bytes of these have one address. Those of any other owner, such as a mapped file, may have several.
-cdef tuple _PRIVATE = (np.ndarray, np.generic, bytes, bytearray, array_module.array, cl.MemoryMap, SVMPointer)
+cdef tuple _PRIVATE = (np.generic, bytes, bytearray, array_module.array, cl.MemoryMap, SVMPointer)
 
 
 cdef uint64_t _tick() noexcept:
@@ -177,7 +177,7 @@ cdef Memory describe_host(object array):
     memory.handle, memory.size = <size_t>view.buf, view.len
     PyBuffer_Release(&view)
     whole = owner(array)
-    if isinstance(whole, _PRIVATE) and (not isinstance(whole, ndarray) or whole.flags.owndata):
+    if whole.flags.owndata if isinstance(whole, ndarray) else isinstance(whole, _PRIVATE):
         memory.span = Span(HOST, memory.handle, memory.handle + memory.size)
     return memory
 
