@@ -14,8 +14,8 @@ import pyopencl as cl
 
 from benchmarks import targets
 from benchmarks.harness import Bench
-from clsched._cli.common import best_device  # before the driver starts, or NVIDIA's gives clsched only 8 lanes
 from clsched._cli import pocl
+from clsched._cli.common import best_device  # before the driver starts, or NVIDIA's gives clsched only 8 lanes
 
 SUITES = [
     "shapes",

@@ -14,8 +14,8 @@ import pyopencl as cl
 
 import clsched
 from benchmarks.harness import DECAY, Bench, resident_megabytes
-from clsched._cli.common import best_device
 from clsched._cli import pocl
+from clsched._cli.common import best_device
 
 CAP = 4 << 30
 SLACK = 1.5  # on the tenfold growth that the work allows

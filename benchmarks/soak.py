@@ -17,8 +17,8 @@ import pyopencl.tools
 
 import clsched
 from benchmarks.harness import resident_megabytes
-from clsched._cli.common import best_device
 from clsched._cli import pocl
+from clsched._cli.common import best_device
 
 SOURCE = "kernel void count(global int *one, global int *total) { total[0] += one[0]; }"
 BYTES, CHECKPOINTS = 1024, 10

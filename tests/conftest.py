@@ -6,8 +6,8 @@ import pytest
 from hypothesis import settings
 
 import clsched
-from clsched._cli.common import best_device
 from clsched._cli import pocl
+from clsched._cli.common import best_device
 from clsched._engine import process
 from tests.helpers import SOURCE, Lab
 

@@ -55,7 +55,9 @@ class Queue:
 
     def plan(self, window):
         """Takes (uses, is a fence, cost, is awaited, track) for each command, and gives (lane, waits, cover)."""
-        steps = [(self.parents(uses), cost, fence, awaited, track, ANY_LANE) for uses, fence, cost, awaited, track in window]
+        steps = [
+            (self.parents(uses), cost, fence, awaited, track, ANY_LANE) for uses, fence, cost, awaited, track in window
+        ]
         return self.planner.plan_window(steps, self.retired)
 
     def submit(self, *commands, cost=LONG):
@@ -143,7 +145,9 @@ def test_long_independent_commands_are_planned_apart_and_short_ones_together():
 def test_a_short_command_follows_its_long_parent_and_avoids_other_long_work():
     queue = Queue(4)
     queue.submit(writing(1), writing(2))
-    assert [step[:2] for step in queue.submit(*map(writing, (2, 3, 4, 1)), cost=SHORT)] == [(n, []) for n in (1, 2, 2, 0)]
+    assert [step[:2] for step in queue.submit(*map(writing, (2, 3, 4, 1)), cost=SHORT)] == [
+        (n, []) for n in (1, 2, 2, 0)
+    ]
 
 
 def test_short_commands_that_were_spread_come_together_again():

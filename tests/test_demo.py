@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import clsched
-from clsched._cli.simulation import SUBSTEPS, Simulation, puff
 from clsched._cli import pocl
+from clsched._cli.simulation import SUBSTEPS, Simulation, puff
 from tests.helpers import cli
 
 N = 96

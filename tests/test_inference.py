@@ -15,10 +15,10 @@ import pytest
 import clsched
 from clsched import Access
 from clsched._driver.macros import DeviceCompiler
+from clsched._engine.launch import function_of
 from clsched._files import cache_dir
 from clsched._kernels.inference import analyse as analysis
 from clsched._kernels.inference.source import gather
-from clsched._engine.launch import function_of
 from tests import corpus
 from tests.helpers import script
 

@@ -10,9 +10,9 @@ import pytest
 
 import clsched
 from clsched._core.access import END
-from clsched._profile.trace import CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
-from clsched._profile.profile import Profile
 from clsched._profile import recorder
+from clsched._profile.profile import Profile
+from clsched._profile.trace import CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
 from tests.helpers import Lab, N, cli
 
 VERSION_1 = Path(__file__).with_name("trace-v1.json")

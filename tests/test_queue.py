@@ -9,8 +9,8 @@ import pytest
 
 import clsched
 from clsched._driver import calls, devices, tuning
+from clsched._driver.entry_points import ENTRY_POINTS
 from clsched._driver.redirect import is_redirected
-from clsched._engine.entry_points import ENTRY_POINTS
 from tests.helpers import ROOT, Lab, orders, python, script
 
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE

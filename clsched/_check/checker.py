@@ -13,7 +13,6 @@ from clsched._check.trial import Trial
 from clsched._core.plan import MAX_LANES
 from clsched._driver import calls
 from clsched._engine.engine import Engine
-
 from clsched._engine.record import Record
 from clsched._engine.watcher import Watcher
 from clsched._errors import user_line

@@ -35,9 +35,7 @@ class Trial:
         claims = (use for use in uses if use.access is Access.READ or use.region != use.memory.region)
         self._claims = [use for use in claims if use.memory.size and use.memory.kind != Kind.PIPE]
         # NVIDIA's driver blocks when a buffer in use is released, and a gated launch would never end.
-        self._in_use = [
-            cl.MemoryObject.from_int_ptr(u.memory.handle) for u in uses if u.memory.kind in _RETAINED
-        ]
+        self._in_use = [cl.MemoryObject.from_int_ptr(u.memory.handle) for u in uses if u.memory.kind in _RETAINED]
         self._before = [_copy(lane, use.memory) for use in self._claims]
 
     def finish(self, lane: cl.CommandQueue) -> None:

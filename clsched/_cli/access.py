@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from clsched._cli.common import best_device
 from clsched._cli import pocl
+from clsched._cli.common import best_device
+from clsched._engine.launch import function_of
 from clsched._errors import Error
 from clsched._intercept.patching import patch
-from clsched._engine.launch import function_of
 from clsched._kernels.function import Function
 
 _MARKS = [

@@ -14,9 +14,9 @@ import pyopencl as cl
 from tqdm import tqdm
 
 import clsched
+from clsched._cli import pocl
 from clsched._cli.common import best_device, check_writable
 from clsched._cli.simulation import Simulation
-from clsched._cli import pocl
 
 _WARM_UP = 2  # ticks; a capture runs as many
 _BATCH = 7  # ticks between two waits

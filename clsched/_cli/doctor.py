@@ -12,8 +12,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from clsched._cli.probes import PREFIX
 from clsched._cli import pocl
+from clsched._cli.probes import PREFIX
 from clsched._driver import tuning
 from clsched._errors import Error
 

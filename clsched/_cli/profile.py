@@ -11,13 +11,13 @@ import tempfile
 from pathlib import Path
 
 import clsched
+from clsched._cli import pocl
 from clsched._cli.common import check_writable
 from clsched._cli.launcher import command_line, launch
-from clsched._cli import pocl
+from clsched._intercept.queue import Lanes
 from clsched._profile.profile import Profile
 from clsched._profile.summary import duration
 from clsched._profile.timeline import save_timeline
-from clsched._intercept.queue import Lanes
 
 
 def main(options: argparse.Namespace) -> int:

@@ -35,7 +35,7 @@ cdef class Planner:
         self.window = &window
         for step in window:
             self._place(step)
-            if step.is_awaited or step == window.back():  # rule: each lane ends in an event
+            if step.is_awaited or step == window.back():
                 for index in range(self.lanes.size()):
                     if self.lanes[index].tail >= window.front().number:
                         self._event_for(self.lanes[index].tail)
@@ -131,7 +131,7 @@ cdef class Planner:
         return &self.placed[command - self.retired - 1]
 
     def plan_window(self, commands, uint64_t retired=0):
-        """`plan` for (parents, cost, is a fence, is awaited, track, lane) tuples. Gives (lane, waits, cover) for each."""
+        """`plan` for (parents, cost, is a fence, is awaited, track, lane) tuples. Gives (lane, waits, cover)s."""
         cdef vector[Step] steps
         cdef vector[Step *] window
         cdef Step *step

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from clsched._core.access import Access, Region
 
 if TYPE_CHECKING:
-    from clsched._engine.entry_points import EntryPoint
+    from clsched._driver.entry_points import EntryPoint
     from clsched._kernels.function import Function
     from clsched._memory.marks import Parameter
     from clsched._memory.memory import Memory

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -31,7 +30,13 @@ class Gates:
             return False
         # A fence stands behind native code's commands, and behind what an earlier gate awaits.
         is_native = calls.event_info(event, _INFO.COMMAND_QUEUE) == self._ring.home
-        return not is_native and not any(event in events for _, events in [*itertools.islice(reversed(self.entries), 1)])
+        return not is_native and event not in self._newest()
+
+    def _newest(self) -> list[cl.Event]:
+        try:
+            return self.entries[-1][1]
+        except IndexError:
+            return []
 
     def _events(self, upto: int | None = None) -> list[cl.Event]:
         return [event for number, events in list(self.entries) if upto is None or number <= upto for event in events]

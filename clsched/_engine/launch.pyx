@@ -193,7 +193,7 @@ cdef object _launch(
     queue, Engine engine, kernel, Binding binding, size, group, offset, wait_for, counts_groups, may_be_empty
 ):
     """Launch the kernel with the arguments that it has. On our queue, `upkeep` is left to the caller."""
-    if binding.has_parameters:
+    if binding.has_parameters:  # rule: a Parameter counts as it is at the launch
         binding.refresh_parameters(kernel)
     if engine is None:
         wait_for = None if wait_for is None else export(wait_for)

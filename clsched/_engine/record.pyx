@@ -86,7 +86,7 @@ cdef class Record:
             if memory.synchronises and self.is_launch:
                 self.fence = "it may signal to the host through SVM atomics"
         while memory is not None:  # a view goes before its parent, as NVIDIA's driver needs
-            if memory.wrapper != NULL:
+            if memory.wrapper != NULL:  # rule: a record holds its memory
                 self.hold(<object>memory.wrapper)
             memory = memory.parent
         return 0

@@ -135,6 +135,7 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
         PyBuffer_Release(&pattern)
     else:
         return 0
+    cdef Memory memory
     cdef Memory source = <Memory>record.operands.front().memory, target = <Memory>record.operands.back().memory
     at.source, at.target = <Handle>source.handle, <Handle>target.handle
     # The driver has the last word on every new combination of these, so none needs a check of ours.
@@ -143,7 +144,8 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
     for index in range(count):
         record.shape = mix(record.shape, numbers[index])
     record.shape = mix(mix(record.shape, record.command.action), hash(tuple(named)))
-    record.shape = mix(mix(mix(mix(record.shape, source.size), target.size), source.kind == IMAGE), target.kind == IMAGE)
+    for memory in (source, target):
+        record.shape = mix(mix(record.shape, memory.size), memory.kind == IMAGE)
     if source.span.key == target.span.key:
         record.shape = mix(mix(mix(record.shape, source.span.start), target.span.start), source.handle == target.handle)
     return 0

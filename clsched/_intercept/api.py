@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from clsched._core.access import Access
 from clsched._driver import calls
-from clsched._errors import BadType, BadValue
 from clsched._engine.launch import function_of
+from clsched._errors import BadType, BadValue
 from clsched._intercept.patching import patch
 from clsched._memory import marks
 from clsched._memory.pinned import pinned_array

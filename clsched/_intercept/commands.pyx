@@ -8,7 +8,7 @@ from clsched._memory.memory cimport HOST, Memory, describe, describe_host
 import pyopencl as cl
 
 from clsched._driver import calls
-from clsched._engine.entry_points import ENTRY_POINTS
+from clsched._driver.entry_points import ENTRY_POINTS
 from clsched._engine.event import export
 from clsched._engine.gates import poll_until_ended
 from clsched._intercept import maps

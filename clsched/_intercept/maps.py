@@ -35,7 +35,7 @@ class MemoryMap(cl.MemoryMap):
 def adopt(engine: Engine, array: np.ndarray[Any, Any], mapped: Memory, is_pending: bool) -> Any:
     """The same array over a map of ours. Copies may use it, so the map and the unmap write its addresses too."""
     written = [mapped, host_memory(array)]
-    result = np.asarray(MemoryMap(engine.queue(), array, written))
+    result = np.asarray(MemoryMap(engine.queue and engine.queue(), array, written))
     if is_pending:  # the addresses were not known until the driver answered
         submit_call(engine, "map", calls.marker, None, written)
     return result

@@ -45,7 +45,8 @@ def patch() -> None:
         if _is_patched:
             return
         calls.verify()  # before the first change, so that a refusal leaves pyopencl as it was
-        for owner in (calls.Queue, cl.Kernel, cl.MemoryObjectHolder, calls.SVMPointer):
+        owners: list[Any] = [calls.Queue, cl.Kernel, cl.MemoryObjectHolder, calls.SVMPointer]
+        for owner in owners:
             owner._clsched = None  # its Engine, its Binding, or the tag of its Memory
         calls.flush.redirect(_flush)
         calls.finish.redirect(_finish)

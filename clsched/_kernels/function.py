@@ -45,7 +45,7 @@ class Function:
         if self.beyond:
             log.info("kernel %s is a fence: it %s", self.name, self.beyond)
         self.memory = [index for index, argument in enumerate(self.arguments) if argument.is_memory]
-        required = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+        required: Any = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
         self.has_required_group = any(any(kernel.get_work_group_info(required, device)) for device in program.devices)
 
     def access(self, index: int) -> Access:

@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import logging
 import os
 import re
 import time
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
 import pyopencl as cl
 
-from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._driver.macros import DeviceCompiler
-from clsched._errors import BadType, BadValue, warn
 from clsched._kernels.function import Function
-from clsched._kernels.inference.report import Argument, CannotTell, KernelReport, ProgramReport
+from clsched._kernels.inference.report import CannotTell, ProgramReport
 from clsched._kernels.inference.source import MAIN, Source, gather
 
 _IMPORTED_AT = time.time()

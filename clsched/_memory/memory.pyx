@@ -105,7 +105,8 @@ cdef Memory _describe_object(object value, Memory parent):
     driver.clGetMemObjectInfo(handle, opencl.MEM_SIZE, sizeof(size), &size, NULL)
     driver.clGetMemObjectInfo(handle, opencl.MEM_FLAGS, sizeof(memory.flags), &memory.flags, NULL)
     driver.clGetMemObjectInfo(handle, opencl.MEM_CONTEXT, sizeof(Handle), &memory.context, NULL)
-    memory.handle, memory.size, memory.span = <size_t>handle, size, Span(<size_t>handle, 0, UINT64_MAX)
+    memory.handle, memory.size = <size_t>handle, size
+    memory.span = Span(memory.handle, 0, UINT64_MAX)  # rule: storage, not wrappers
     if type(value) is PooledBuffer:
         memory.kind = POOLED
         return memory

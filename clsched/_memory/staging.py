@@ -6,13 +6,12 @@ transfer from pinned memory can be faster; whether they are is measured once for
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clsched._bulk import collector_paused
-from clsched._profile.trace import MAX_COMMANDS
 from clsched._errors import warn
 from clsched._profile import trace_file
 from clsched._profile.profile import Profile
 from clsched._profile.recorder import Recorder
+from clsched._profile.trace import MAX_COMMANDS
 
 
 @contextlib.contextmanager

@@ -12,11 +12,11 @@ import attrs
 
 from clsched._bulk import collector_paused
 from clsched._core.edges import Edge
-from clsched._profile.trace import Trace
 from clsched._errors import BadValue, Error
 from clsched._profile import trace_file
 from clsched._profile.orderings import Dependencies
 from clsched._profile.summary import Summary, printable, summarise
+from clsched._profile.trace import Trace
 
 if TYPE_CHECKING:
     import networkx as nx

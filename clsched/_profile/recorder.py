@@ -104,7 +104,8 @@ class Recorder(Watcher):
                 gap, clock = row.record.called - self._began - queued * 1e-9, clocks[row.queue]
                 offsets[clock] = max(gap, offsets.get(clock, gap))
 
-        storages, positions, records = _Storages(), {}, []
+        storages, positions = _Storages(), {}
+        records: list[CommandRecord] = []
         shared: dict[Any, Any] = {}  # a loop makes the same values over and over
         for queue, record, file, line in rows:
             positions[queue, record.number] = len(records)
@@ -118,9 +119,9 @@ class Recorder(Watcher):
             where = f"{file}:{line}"
             records.append(
                 CommandRecord(
-                    record.name, record.is_launch, queue, max(record.lane, 0), record.called - self._began, start, end, record.size,
-                    record.is_pageable, tuple(shared.setdefault(use, use) for use in uses), record.fence, after,
-                    shared.setdefault(where, where),
+                    record.name, record.is_launch, queue, max(record.lane, 0), record.called - self._began, start, end,
+                    record.size, record.is_pageable, tuple(shared.setdefault(use, use) for use in uses), record.fence,
+                    after, shared.setdefault(where, where),
                 )
             )  # fmt: skip
         return records

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import attrs
 
-from clsched._profile.trace import CommandRecord, Trace
 from clsched._profile.advice import Advice, advise
 from clsched._profile.orderings import Dependencies, Ordering
+from clsched._profile.trace import CommandRecord, Trace
 
 _ROWS_SHOWN = 20
 _ADVICE_SHOWN = 8

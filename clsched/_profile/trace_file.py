@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from clsched._profile.trace import MAX_COMMANDS, Trace
 from clsched._errors import Error
 from clsched._files import write_atomically
 from clsched._profile.orderings import Dependencies
+from clsched._profile.trace import MAX_COMMANDS, Trace
 
 FORMAT = "clsched-trace"
 VERSION = 1

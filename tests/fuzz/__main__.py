@@ -4,8 +4,8 @@ import argparse
 import subprocess
 import sys
 
-from clsched._cli.common import best_device
 from clsched._cli import pocl
+from clsched._cli.common import best_device
 
 from .sides import PATIENCE, Failure, compare
 

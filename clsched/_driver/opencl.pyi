@@ -1,0 +1,5 @@
+from typing import Any
+
+NAMES: list[str]
+
+def load(library: Any) -> None: ...

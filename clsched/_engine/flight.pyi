@@ -1,0 +1,18 @@
+from clsched._core.hazards import Hazards
+from clsched._engine.gates import Gates
+from clsched._engine.record import Record
+from clsched._engine.watcher import Watcher
+
+class Flight:
+    hazards: Hazards
+    gates: Gates
+    retired: int
+    newest: int
+    max_fresh_bytes: int
+    watchers: tuple[Watcher, ...]
+    @property
+    def submitted(self) -> int: ...
+    def record(self, number: int) -> Record: ...
+    def poll(self) -> None: ...
+    def in_flight(self, upto: int | None = None) -> list[Record]: ...
+    def submitted_with(self, event: int) -> Record | None: ...
