@@ -317,6 +317,14 @@ def test_on_a_profiling_queue_every_gathered_command_has_its_times(program, cont
     assert times == sorted(times) and times[0] < times[-1]
 
 
+def test_no_event_has_times_on_a_queue_without_profiling(lab):
+    """The first launches of a kernel are timed, to learn its cost."""
+    for event in [lab.put(lab.buffer(), 1) for _ in range(6)]:
+        event.wait()
+        with pytest.raises(cl.RuntimeError, match="PROFILING_INFO_NOT_AVAILABLE"):
+            event.get_profiling_info(cl.profiling_info.END)
+
+
 def test_a_destructor_that_waits_under_the_gil_does_not_stop_the_submitter(lab, counter):
     plain = cl.CommandQueue(lab.context)
     for _ in range(20):

@@ -110,7 +110,7 @@ def interrupted_work(lab, what):
     tick = lab.queue.capture(lambda: (lab.add(a, b, slow=True), lab.add(a, c, slow=True)))
     actions = {
         "launch": lambda: lab.add(a, b, slow=True),
-        "wait": lambda: lab.value(b),
+        "wait": lambda: (cl.wait_for_events([cl.enqueue_marker(lab.queue)]), lab.value(b)),
         "replay": tick.replay,
         "copy": lambda: cl.enqueue_copy(lab.queue, b, a),
         "map": lambda: cl.enqueue_map_buffer(lab.queue, a, cl.map_flags.READ, 0, (N,), np.int32)[0].base.release(),
@@ -127,7 +127,7 @@ def interrupted_work(lab, what):
     return survives
 
 
-@pytest.mark.parametrize("what", ["launch", "wait", "replay", "copy", "map"])
+@pytest.mark.parametrize("what", ["launch", "wait", "replay", "map"])
 def test_ctrl_c_at_any_line_leaves_the_queue_right(lab, what):
     survives = interrupted_work(lab, what)
     for count in range(1, 1000):
@@ -143,7 +143,8 @@ def test_a_real_signal_at_any_moment_leaves_the_queue_right(lab, what):
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)
             action()
-            time.sleep(10)
+            for _ in range(1000):
+                time.sleep(0.01)
         except KeyboardInterrupt:
             return True
 

@@ -20,6 +20,14 @@ BYTES = 4 * N
 PIXEL = cl.ImageFormat(cl.channel_order.R, cl.channel_type.SIGNED_INT32)
 
 
+def test_orders_asks_the_lanes_and_not_the_hazards(lab):
+    """Two launches that are claimed to be independent go to two lanes, unless there is only one."""
+    a, one_lane = lab.buffer(), clsched.CommandQueue(lab.context, lanes=1)
+    for queue, expected in ((lab.queue, False), (one_lane, True)):
+        put = lambda queue=queue: lab.put(clsched.write(a, size=0), 1, queue=queue)  # noqa: E731
+        assert orders(put, put) is expected
+
+
 def test_a_read_follows_a_write(lab):
     a, b = lab.buffer(), lab.buffer()
     lab.put(a, 5, slow=True)

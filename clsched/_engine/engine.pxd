@@ -5,6 +5,7 @@ from libc.stdint cimport uint64_t
 from libcpp.unordered_set cimport unordered_set
 
 from clsched._driver.opencl cimport Handle
+from clsched._engine.event cimport Ticket
 from clsched._engine.flight cimport Flight
 from clsched._engine.record cimport Record
 from clsched._engine.window cimport Window
@@ -56,6 +57,7 @@ cdef class Engine:
 
     cdef int _raise_if_refused(self) except -1
     cdef int _follow(self, Record record, object wait_for) except -1
+    cdef bint _has_ended(self, object event, Ticket ticket) except -1
     cdef int _order_svm(self, Record record) except -1
     cdef bint _may_gather(self, Record record) noexcept
     cdef int _publish(self, Record record) except -1
@@ -67,5 +69,6 @@ cdef class Engine:
     cdef int _step_aside(self) except -1
     cdef int _note_call(self, Record record) except -1
     cdef bint _drain(self, uint64_t upto) except -1
+    cdef int _deliver(self, uint64_t upto) except -1
     cdef int _collect(self) except -1
     cdef int _flush(self) except -1

@@ -13,7 +13,7 @@ from clsched._core.hazards cimport Hazard, Span, Use
 from clsched._core.plan cimport HOME, PLAIN, TIMED, Step
 from clsched._core.views cimport Views
 from clsched._driver.opencl cimport driver
-from clsched._engine.event cimport Number, Ticket, new_event, ticket_of
+from clsched._engine.event cimport Number, new_event, ticket_of
 from clsched._engine.record cimport CALL, Command, new_record
 from clsched._engine.threads cimport now
 from clsched._engine.window cimport CAPACITY
@@ -129,6 +129,8 @@ cdef class Engine:
                 continue
             if ticket is None and not isinstance(event, Event):
                 raise TypeError(f"wait_for takes events, not {type(event).__name__}")
+            if self._has_ended(event, ticket):
+                continue
             for real in export([event]):
                 real = real if isinstance(real, cl.UserEvent) else calls.plain_event(real)
                 record.foreign = [*(record.foreign or ()), real]
@@ -136,6 +138,13 @@ cdef class Engine:
                     record.is_gated = True
                     record.fence = record.fence or "it waits for an event from outside the queue"
         return 0
+
+    cdef bint _has_ended(self, object event, Ticket ticket) except -1:
+        """Whether a foreign event is known to be complete. An array brings its old events to every operation."""
+        if ticket is None:
+            return event_handle(event) in self.flight.gates.complete
+        cdef Engine other = ticket.engine
+        return other.context == self.context and ticket.record.command.step.number <= other.flight.retired
 
     cdef int _order_svm(self, Record record) except -1:
         """Once there is SVM, a kernel that we cannot read may reach it through a stored pointer."""
@@ -367,8 +376,7 @@ cdef class Engine:
         """Drain, and flush every driver queue."""
         self._raise_if_refused()
         self._flush()
-        for watcher in self.flight.watchers:
-            watcher.draining()
+        self._deliver(self.flight.newest)
 
     cpdef settle(self, uint64_t upto):
         """Block until a command and all before it have ended. Errors are left for `wait` to raise."""
@@ -376,9 +384,7 @@ cdef class Engine:
         while upto > self.flight.retired and shared.refusal is None:
             # A long wait goes by halves, so that most records are cleared away while the device still works.
             stage = upto - (upto - self.flight.retired) // 2 if upto - self.flight.retired > STAGE else upto
-            self._drain(stage)
-            for watcher in self.flight.watchers:
-                watcher.draining()
+            self._deliver(stage)
             self.flight.settle(stage)
 
     cpdef wait(self, uint64_t upto):
@@ -399,11 +405,23 @@ cdef class Engine:
             calls.finish(self.ring.home)
 
     def export(self, uint64_t number):
-        """Driver events that together stand for a command and all before it."""
+        """Driver events, flushed, that together stand for a command and all before it."""
+        cdef Record record
         if number <= self.flight.retired:
             return []
-        self.flush()
-        return [record.event for record in self.flight.frontier(number)]
+        self._raise_if_refused()
+        self._deliver(number)
+        frontier = self.flight.frontier(number)
+        for record in frontier:
+            self.window.lanes.flush_behind(&record.command)
+        return [record.event for record in frontier]
+
+    cdef int _deliver(self, uint64_t upto) except -1:
+        """Drain, because the host is about to need the results."""
+        self._drain(upto)
+        for watcher in self.flight.watchers:
+            watcher.draining()
+        return 0
 
     def statistics(self):
         if shared.refusal is None:

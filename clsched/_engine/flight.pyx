@@ -116,8 +116,8 @@ cdef class Flight:
         self.window.retired.store(upto)
         self.hazards.retire(upto)
         self.costs.learn(upto)
-        if self.gated:
-            self.gates.retire(upto)
+        while self.gated and self.gated[0][0] <= upto:
+            self.gated.popleft()
         while self.cleared < upto:
             if self.unheld == self.cleared:
                 self._let_go_of_next()
@@ -164,6 +164,16 @@ cdef class Flight:
             record = self.record(self.window.refused.exchange(0))
             self.refusal = self.refusal or reports.refusal(record)
         return 0
+
+    def keep(self, uint64_t number, value):
+        """Keep an object alive until this command retires."""
+        kept = [value]
+        if number > self.cleared:
+            record = self.record(number)
+            if record.kept is None:
+                record.kept = kept
+            else:
+                record.kept.append(value)
 
     def in_flight(self, upto=None):
         """The records that have not retired, up to a command."""

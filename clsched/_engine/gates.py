@@ -12,6 +12,7 @@ from clsched._driver import calls
 from clsched._engine.ring import Ring
 
 _INFO = cl.event_info
+_MAX_COMPLETE = 256
 
 
 class Gates:
@@ -20,6 +21,7 @@ class Gates:
     def __init__(self, ring: Ring) -> None:
         self._ring = ring
         self.entries: deque[tuple[int, list[cl.Event]]] = deque()  # a command's number and its events, oldest first
+        self.complete: dict[int, cl.Event] = {}  # by handle, which holding the event keeps from recurring
 
     def holds_back(self, event: cl.Event) -> bool:
         """Whether a command must wait for this foreign event, as must all after it."""
@@ -27,6 +29,10 @@ class Gates:
             return True  # for the driver to refuse
         if calls.status(event) == 0:
             calls.event_wait(event)  # a status is no synchronisation point
+            if len(self.complete) >= _MAX_COMPLETE:
+                self.complete = {}
+            if not isinstance(event, cl.UserEvent):  # a capture must see those
+                self.complete[calls.event_handle(event)] = event
             return False
         # A fence stands behind native code's commands, and behind what an earlier gate awaits.
         is_native = calls.event_info(event, _INFO.COMMAND_QUEUE) == self._ring.home
@@ -62,11 +68,6 @@ class Gates:
     def has_failed(self, upto: int) -> bool:
         """Drivers go on after a failed user event, so the ends of the lanes do not show one."""
         return any(calls.status(event) < 0 for event in self._events(upto))
-
-    def retire(self, upto: int) -> None:
-        entries = self.entries
-        while entries and entries[0][0] <= upto:
-            entries.popleft()
 
 
 def is_pending(event: cl.Event) -> bool:

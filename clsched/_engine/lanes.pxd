@@ -27,4 +27,5 @@ cdef class Lanes:
     cdef void enqueue_marker(self, Command *command) noexcept nogil
     cdef void start(self) noexcept nogil
     cdef void flush(self) noexcept nogil
+    cdef void flush_behind(self, Command *command) noexcept nogil  # this one needs no turn
     cdef void _flush(self, size_t queue) noexcept nogil

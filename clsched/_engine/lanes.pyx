@@ -109,6 +109,9 @@ cdef class Lanes:
         for queue in range(self.queues.size()):
             self._flush(queue)
 
+    cdef void flush_behind(self, Command *command) noexcept nogil:
+        driver.clFlush(self.queues[queue_of(command)])
+
     cdef void _flush(self, size_t queue) noexcept nogil:
         if self.is_unflushed[queue]:
             self.is_unflushed[queue] = False

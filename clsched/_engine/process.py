@@ -100,6 +100,7 @@ def _on_collection(phase: str, info: dict[str, int]) -> None:
     if phase == "start" and info["generation"] == 2 and SHARED.refusal is None:
         for engine in engines():
             engine.shed()
+        _drop_idle()
         programs.sweep()
 
 

@@ -71,7 +71,8 @@ cdef class Record:
     cdef uint64_t fresh_bytes  # of the held memory that no command used before
     cdef size_t explicit_parents  # the first so many came from `wait_for`
     cdef bint is_plain  # all its operands are plain memory objects, which it holds
-    cdef bint is_sampled, is_opaque, uses_svm
+    cdef bint is_opaque, uses_svm
+    cdef readonly bint is_sampled  # it is timed, to learn its cost
     cdef readonly bint is_join  # one of our own fences, which is no command of the program's
     cdef readonly bint is_launch
     cdef readonly str name
@@ -80,7 +81,7 @@ cdef class Record:
     cdef public object labels  # of its operands
     cdef public object foreign  # events in `wait_for` that are not this queue's, or None
     cdef public bint is_gated  # one of those was pending
-    cdef public object kept  # lives until it retires
+    cdef list kept  # these live until it retires
     cdef public object detail  # all that the call said, while something watches that needs it
     cdef public uint64_t size  # work-items, or bytes
     cdef public bint is_pageable

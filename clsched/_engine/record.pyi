@@ -1,5 +1,3 @@
-from typing import Any
-
 import pyopencl as cl
 
 from clsched._engine.details import Launch, MemoryUse, Transfer
@@ -12,7 +10,7 @@ class Record:
     is_gated: bool
     is_pageable: bool
     foreign: list[cl.Event] | None
-    kept: Any
+    is_sampled: bool
     detail: Launch | Transfer | None
     size: int
     called: float

@@ -36,8 +36,8 @@ def _is_covered(event: Any, newest: Ticket) -> bool:
         return calls.status(event) == 0
     if ticket.engine is not newest.engine or ticket.record.number > newest.record.number:
         return False
-    if type(event) is cl.NannyEvent and ticket.record.number > ticket.engine.flight.retired:
-        ticket.record.kept = event  # dropping it now would wait
+    if type(event) is cl.NannyEvent:
+        ticket.engine.flight.keep(ticket.record.number, event)  # dropping it now would wait
     return True
 
 

@@ -52,6 +52,15 @@ def get_info(event: cl.Event, param: int) -> Any:
     return value
 
 
+def get_profiling_info(event: cl.Event, param: int) -> int:
+    """A launch that we timed for our own sake has no more to tell than its neighbours."""
+    ticket = ticket_of(event)
+    if ticket and ticket.record.is_sampled and not ticket.engine.ring.always_timed:
+        code = cl.status_code.PROFILING_INFO_NOT_AVAILABLE
+        raise cl.RuntimeError(calls.error_record("clGetEventProfilingInfo", code, ""))
+    return calls.event_time(real_event(event), param)
+
+
 def users_queue(queue: cl.CommandQueue | None) -> Any:
     """Our queue in place of its `home`. Any other is left as it is."""
     for engine in process.engines():
@@ -112,7 +121,7 @@ def patch() -> None:
     calls.event_info.redirect(get_info)
     calls.set_callback.redirect(set_callback)
     calls.event_from_handle.redirect(from_int_ptr)
-    calls.event_time.redirect(lambda event, param: calls.event_time(real_event(event), param))
+    calls.event_time.redirect(get_profiling_info)
     calls.event_handle.redirect(lambda event: calls.event_handle(real_event(event)))
     _hash.redirect(lambda event: _hash(real_event(event)))
     _equals.redirect(_equal)

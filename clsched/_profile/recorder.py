@@ -83,12 +83,13 @@ class Recorder(Watcher):
     def stop(self) -> None:
         """Waits for the commands that can end, so as to have their times."""
         process.WATCH_ALL.remove(self)
-        self._queue_records = list(map(_queue_record, self._queues, self._before))
+        engines = list(self._queues)
+        self._queue_records = list(map(_queue_record, engines, self._before))
         try:
-            for engine in self._queues:
+            for engine in engines:
                 process.quiesce(engine)
         finally:
-            for engine in self._queues:
+            for engine in engines:
                 engine.unwatch(self)
 
     def trace(self) -> Trace:

@@ -97,9 +97,7 @@ class Tick:
         """Let go of the buffers. Replays in flight are not disturbed."""
         self._refusal = "it was released."
         flight = self._queue._clsched.flight
-        if flight.newest > flight.retired:  # some of what we kept owns memory that they use
-            newest = flight.record(flight.newest)
-            newest.kept = (newest.kept, [value for value in self._kept if _owns_host_memory(value)])
+        flight.keep(flight.newest, [value for value in self._kept if _owns_host_memory(value)])
         self._steps, self._kept, self._users = [], [], {}
 
 
@@ -113,8 +111,7 @@ def _transfer(engine: Engine, entry: Any, operands: dict[str, Any], wait_for: An
         return event
     ticket = ticket_of(event)
     assert ticket is not None
-    if ticket.record.number > engine.flight.retired:
-        ticket.record.kept = event  # dropping it now would wait
+    engine.flight.keep(ticket.record.number, event)  # dropping it now would wait
     return event_for(engine, ticket.record)
 
 
