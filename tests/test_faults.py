@@ -130,6 +130,7 @@ def interrupted_work(lab, what):
 @pytest.mark.parametrize("what", ["launch", "wait", "replay", "map"])
 def test_ctrl_c_at_any_line_leaves_the_queue_right(lab, what):
     survives = interrupted_work(lab, what)
+    gc.collect()  # Python swallows an interrupt in a finalizer, such as that of an earlier test's queue
     for count in range(1, 1000):
         if not survives(functools.partial(interrupt_at, count)):
             break

@@ -31,6 +31,7 @@ cdef struct Functions:
     Action clRetainEvent
     Action clReleaseEvent
     Action clFlush
+    Action clFinish
     int (*clWaitForEvents)(uint32_t, Handle *) noexcept nogil
     int (*clSetKernelArg)(Handle, uint32_t, size_t, const void *) noexcept nogil
     int (*clEnqueueMarkerWithWaitList)(Handle, uint32_t, Handle *, Handle *) noexcept nogil

@@ -4,9 +4,9 @@ import ctypes
 
 # In the order of `Functions`.
 NAMES = """
-    clGetMemObjectInfo clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent clFlush clWaitForEvents
-    clSetKernelArg clEnqueueMarkerWithWaitList clEnqueueNDRangeKernel clEnqueueCopyBuffer clEnqueueCopyBufferRect
-    clEnqueueFillBuffer
+    clGetMemObjectInfo clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent clFlush clFinish
+    clWaitForEvents clSetKernelArg clEnqueueMarkerWithWaitList clEnqueueNDRangeKernel clEnqueueCopyBuffer
+    clEnqueueCopyBufferRect clEnqueueFillBuffer
 """.split()
 
 
@@ -16,3 +16,8 @@ def load(library):
     assert <size_t>len(addresses) * sizeof(size_t) == sizeof(Functions)
     for index, address in enumerate(addresses):
         (<void **>&driver)[<int>index] = <void *><size_t>address
+
+
+def finish_holding_the_gil(size_t queue):
+    """For a queue whose commands are short and wait for nothing."""
+    driver.clFinish(<Handle>queue)

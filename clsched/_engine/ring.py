@@ -44,7 +44,6 @@ class Ring:
         self.plain = [self._open(self.device, timed=False) for _ in range(self.size)]
         self.timed = self.plain if self.always_timed else [self._open(self.device, timed=True) for _ in self.plain]
         self.needs_flushes = not devices.starts_without_flush(self.device)
-        self.allocates = False  # an ImmediateAllocator uses `idle_queue`
         self._callback_queue: tuple[int, Any] = (0, None)
 
     def _open(self, device: cl.Device | None, timed: bool) -> cl.CommandQueue:

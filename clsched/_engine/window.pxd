@@ -59,3 +59,5 @@ cdef class Window:
 
     cdef bint _has_work(self) noexcept nogil
     cdef void _run(self) noexcept nogil
+    cdef double _spin(self) noexcept nogil
+    cdef void _sleep(self) noexcept nogil

@@ -15,9 +15,11 @@ from libcpp.atomic cimport memory_order_release
 from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
 from clsched._engine.threads cimport now, relax
 
-# Seconds of spinning before a sleep. Waking the submitter costs the caller as much as a launch.
-cdef double SUBMITTER_PATIENCE = 200e-6
-cdef double CALLER_PATIENCE = 30e-6
+# All are seconds. A thread spins before it sleeps, since waking it costs as much as several launches.
+cdef double PATIENCE = 200e-6
+# A submitter that spins among busy processes uses up its share of a core, and is then stopped while it has the turn.
+cdef double PREEMPTED = 1e-3  # a gap in its spinning that shows such a crowd
+cdef double CROWDED = 0.5  # for how long it then does not spin
 cdef double SIGNAL_INTERVAL = 0.05
 cdef double FOR_EVER = 1e6
 
@@ -78,7 +80,7 @@ cdef class Window:
         if self.try_turn():
             return True
         cdef int claim = unless_submitted == UINT64_MAX
-        cdef double give_up = now() + CALLER_PATIENCE
+        cdef double give_up = now() + PATIENCE
         cdef uint64_t heard
         self.claimants.fetch_add(claim)
         try:
@@ -163,19 +165,29 @@ cdef class Window:
         )
 
     cdef void _run(self) noexcept nogil:
-        cdef double give_up = now() + SUBMITTER_PATIENCE
-        cdef uint64_t heard
+        cdef double crowded_until = 0
         while not self.is_stopping.load():
             if self._has_work() and self.try_turn():
                 if self.submitted.load() < self.offered.load():
                     self.submit(self.submitted.load() + 1)
                 self.end_turn()
-                give_up = now() + SUBMITTER_PATIENCE
-            elif now() < give_up:
-                relax()
+            elif now() > crowded_until and self._spin() > PREEMPTED:
+                crowded_until = now() + CROWDED
             else:
-                heard = self.work.listen()
-                if not (self._has_work() or self.is_stopping.load()):
-                    self.work.sleep(heard, FOR_EVER)
-                self.work.leave()
-                give_up = now() + SUBMITTER_PATIENCE
+                self._sleep()
+
+    cdef double _spin(self) noexcept nogil:
+        """Look out for work for a while. Gives the seconds that this took."""
+        cdef double started = now()
+        while not self._has_work() and now() < started + PATIENCE:
+            relax()
+        return now() - started
+
+    cdef void _sleep(self) noexcept nogil:
+        """Return once there is work."""
+        if self._has_work():
+            return
+        cdef uint64_t heard = self.work.listen()
+        if not (self._has_work() or self.is_stopping.load()):
+            self.work.sleep(heard, FOR_EVER)
+        self.work.leave()

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clsched._driver import calls
+from clsched._driver import calls, opencl
 from clsched._engine import process
 from clsched._engine.event import export
 from clsched._engine.transfer import submit_call
@@ -17,7 +17,9 @@ from clsched._memory.memory import memory_of, note_release, note_view
 
 _SVM_ATOMICS = 1 << 11
 
-_svm_flags: dict[int, int] = {}  # by the id of an allocator or a pool, which take no attributes
+# Allocators and pools take no attributes, so these go by id. Each constructor overwrites what its id stood for.
+_asides: dict[int, int] = {}  # the handle of the queue that it migrates on, which it keeps alive; or 0
+_svm_flags: dict[int, int] = {}
 
 
 def _engine(queue: Any) -> Any:
@@ -33,26 +35,36 @@ def _for_svm(queue: Any) -> Any:
 
 def _make_immediate(original: Any, allocator: Any, queue: Any, /, *args: Any, **kwargs: Any) -> None:
     """It migrates each new buffer, contents undefined. That runs aside, and ends before anyone has the buffer."""
-    if (engine := _engine(queue)) is not None:
-        queue, engine.ring.allocates = engine.ring.idle_queue, True
-    original(allocator, queue, *args, **kwargs)
+    engine = _engine(queue)
+    aside = None if engine is None else calls.plain_queue(queue.context, queue.device)
+    original(allocator, queue if engine is None else aside, *args, **kwargs)
+    _asides[id(allocator)] = 0 if aside is None else aside.int_ptr
+
+
+def _make_deferred(original: Any, allocator: Any, *args: Any, **kwargs: Any) -> None:
+    original(allocator, *args, **kwargs)
+    _asides[id(allocator)] = 0
+
+
+def _make_pool(original: Any, pool: Any, allocator: Any, *args: Any, **kwargs: Any) -> None:
+    original(pool, allocator, *args, **kwargs)
+    _asides[id(pool)] = _asides.get(id(allocator), 0)
 
 
 def _allocate(original: Any, allocator: Any, size: int) -> Any:
-    return _allocated(original(allocator, size), is_new=True)
+    return _allocated(original(allocator, size), _asides.get(id(allocator)))
 
 
 def _allocate_from_pool(original: Any, pool: Any, size: int) -> Any:
     held, managed = pool.held_blocks, pool.managed_bytes
     block = original(pool, size)
     is_new = pool.held_blocks != held - 1 or pool.managed_bytes != managed
-    return _allocated(block, is_new) if is_new or allocations.listeners else block
+    return _allocated(block, is_new and _asides.get(id(pool))) if is_new or allocations.listeners else block
 
 
-def _allocated(block: Any, is_new: bool) -> Any:
-    for engine in process.engines() if is_new else ():
-        if engine.ring.allocates:
-            calls.finish(engine.ring.idle_queue)
+def _allocated(block: Any, aside: int | None) -> Any:
+    if aside:
+        opencl.finish_holding_the_gil(aside)  # NVIDIA's driver crashes if threads finish such a queue at once
     if allocations.listeners and block is not None:
         allocations.tell(block)
     return block
@@ -96,7 +108,7 @@ def _make_svm_pool(original: Any, pool: Any, allocator: Any, *args: Any, **kwarg
 def _allocate_svm(original: Any, allocator: Any, size: int) -> Any:
     svm = original(allocator, size)
     memory_of(svm).synchronises = bool(_svm_flags.get(id(allocator), _SVM_ATOMICS) & _SVM_ATOMICS)
-    return _allocated(svm, is_new=False)
+    return _allocated(svm, None)
 
 
 def _bind_svm(original: Any, svm: Any, queue: Any) -> None:
@@ -125,6 +137,8 @@ def _free_svm(original: Any, svm: Any, queue: Any = None, wait_for: Any = None) 
 
 _BUFFERS: dict[str, Any] = {
     "ImmediateAllocator.__init__": _make_immediate,
+    "DeferredAllocator.__init__": _make_deferred,
+    "MemoryPool.__init__": _make_pool,
     "AllocatorBase.__call__": _allocate,
     "MemoryPool.__call__": _allocate_from_pool,
     "MemoryPool.allocate": _allocate_from_pool,
