@@ -32,7 +32,8 @@ cdef class Engine:
     cdef Record calling  # the record whose call into pyopencl is under way
     cdef unsigned long caller  # the thread that makes that call, and so has the turn; else 0
     cdef bint is_collecting
-    cdef double last_launch  # on the host's clock; 0 after a wait
+    cdef double last_launch  # on the host's clock
+    cdef uint64_t waited_after  # the newest command at the program's last wait
     cdef uint64_t next_upkeep  # a command number
     cdef readonly uint64_t newest_fence
     cdef uint64_t era  # for `Views`
@@ -64,6 +65,7 @@ cdef class Engine:
     cdef int _route(self, Record record) except -1
     cdef int _note_moves(self, Record record) except -1
     cdef int _gather(self, Record record) except -1
+    cdef bint _is_worth_deferring(self, double called) noexcept
     cdef object _call(self, Record record, object event)
     cdef int _end_call(self) except -1
     cdef int _step_aside(self) except -1

@@ -37,9 +37,13 @@ cdef enum:
     UPKEEP_INTERVAL = 64  # commands
     RETIRE_AT = 768  # commands in flight
     STAGE = 64  # commands
+    FEW = 16  # commands since the last wait
     MAX_SHAPES = 65536
 
-cdef double PAUSE = 100e-6  # seconds without a launch, after which the next one goes at once
+# Seconds without a launch, after which the next one goes at once. The short pause counts soon after a wait: a slow
+# caller that waits often gains little from the submitter, and loses much whenever a busy machine stops that thread.
+cdef double PAUSE = 100e-6
+cdef double SHORT_PAUSE = 8e-6
 cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.event_handle
 
 
@@ -211,19 +215,27 @@ cdef class Engine:
         return 0
 
     cdef int _gather(self, Record record) except -1:
-        """Leave the record to the submitter, unless the caller has nothing better to do than submit it."""
+        """Leave the record to the submitter, or else submit it now."""
         while self.flight.newest - self.window.submitted.load() >= CAPACITY - 1:
             self._drain(self.flight.newest)
-        cdef bint is_alone = self.flight.newest == self.window.submitted.load()
-        cdef bint may_defer = shared.may_defer and not (self.is_serial or self.loans)
         cdef double called = now()
+        cdef bint is_left = self._is_worth_deferring(called)
         self._publish(record)
-        if may_defer and not (is_alone and called - self.last_launch > PAUSE):
+        if is_left:
             self.last_launch = called
             return self.window.offer()
         self._drain(record.command.step.number)
         self.last_launch = now()
         return self._raise_if_refused()
+
+    cdef bint _is_worth_deferring(self, double called) noexcept:
+        """Whether to leave a record to the submitter. This decides who submits it, and nothing else."""
+        if self.is_serial or self.loans or not shared.may_defer:
+            return False
+        if self.flight.newest > self.window.submitted.load():
+            return True
+        cdef uint64_t since_wait = self.flight.newest - self.waited_after
+        return since_wait > 0 and called < self.last_launch + (PAUSE if since_wait > FEW else SHORT_PAUSE)
 
     cdef object _call(self, Record record, object event):
         """Make pyopencl's own call for the record, behind all that has gathered."""
@@ -391,7 +403,7 @@ cdef class Engine:
         """The program waits for a command and all before it."""
         started = time.perf_counter() if self.flight.watchers else None
         self.settle(upto)
-        self.last_launch = 0
+        self.waited_after = self.flight.newest
         for watcher in self.flight.watchers:
             watcher.host_waited(self, upto, started or time.perf_counter(), False)
         self._raise_if_refused()

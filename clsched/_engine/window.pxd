@@ -59,5 +59,4 @@ cdef class Window:
 
     cdef bint _has_work(self) noexcept nogil
     cdef void _run(self) noexcept nogil
-    cdef double _spin(self) noexcept nogil
-    cdef void _sleep(self) noexcept nogil
+    cdef void _await_work(self) noexcept nogil

@@ -17,9 +17,6 @@ from clsched._engine.threads cimport now, relax
 
 # All are seconds. A thread spins before it sleeps, since waking it costs as much as several launches.
 cdef double PATIENCE = 200e-6
-# A submitter that spins among busy processes uses up its share of a core, and is then stopped while it has the turn.
-cdef double PREEMPTED = 1e-3  # a gap in its spinning that shows such a crowd
-cdef double CROWDED = 0.5  # for how long it then does not spin
 cdef double SIGNAL_INTERVAL = 0.05
 cdef double FOR_EVER = 1e6
 
@@ -165,26 +162,18 @@ cdef class Window:
         )
 
     cdef void _run(self) noexcept nogil:
-        cdef double crowded_until = 0
         while not self.is_stopping.load():
-            if self._has_work() and self.try_turn():
+            if not self._has_work():
+                self._await_work()
+            elif self.try_turn():
                 if self.submitted.load() < self.offered.load():
                     self.submit(self.submitted.load() + 1)
                 self.end_turn()
-            elif now() > crowded_until and self._spin() > PREEMPTED:
-                crowded_until = now() + CROWDED
-            else:
-                self._sleep()
 
-    cdef double _spin(self) noexcept nogil:
-        """Look out for work for a while. Gives the seconds that this took."""
-        cdef double started = now()
-        while not self._has_work() and now() < started + PATIENCE:
+    cdef void _await_work(self) noexcept nogil:
+        cdef double give_up = now() + PATIENCE
+        while not self._has_work() and now() < give_up:
             relax()
-        return now() - started
-
-    cdef void _sleep(self) noexcept nogil:
-        """Return once there is work."""
         if self._has_work():
             return
         cdef uint64_t heard = self.work.listen()
