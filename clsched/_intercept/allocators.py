@@ -33,7 +33,7 @@ def _for_svm(queue: Any) -> Any:
 # Each of these takes the original first.
 
 
-def _make_immediate(original: Any, allocator: Any, queue: Any, /, *args: Any, **kwargs: Any) -> None:
+def _make_immediate(original: Any, allocator: Any, queue: Any, *args: Any, **kwargs: Any) -> None:
     """It migrates each new buffer, contents undefined. That runs aside, and ends before anyone has the buffer."""
     engine = _engine(queue)
     aside = None if engine is None else calls.plain_queue(queue.context, queue.device)
