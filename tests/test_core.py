@@ -157,6 +157,29 @@ def test_short_commands_that_were_spread_come_together_again():
     assert len({lane for lane, _, _ in queue.submit(*program, cost=SHORT)}) == 1
 
 
+@pytest.mark.parametrize("outputs", [100, 128])
+@pytest.mark.parametrize("cost", [20e-6, 57e-6, 75e-6, 200e-6])
+def test_a_loop_over_independent_outputs_needs_few_waits_whatever_their_number(outputs, cost):
+    queue, lanes = Queue(32), set()
+    for _ in range(8):
+        lanes |= {lane for lane, _, _ in queue.submit(*map(writing, range(outputs)), cost=cost)}
+    assert queue.planner.waits < 0.15 * queue.newest and len(lanes) >= cost / 7e-6
+
+
+def test_a_long_command_does_not_queue_behind_long_work_to_save_a_wait():
+    queue = Queue(4)
+    queue.submit(writing(1), cost=SHORT)
+    (unrelated, _, _), (child, waits, _) = queue.submit(writing(2), writing(1))
+    assert unrelated == 0 != child and waits == [1]
+
+
+def test_the_children_of_one_command_spread():
+    queue = Queue(8)
+    queue.submit(writing(1), writing(2))
+    children = queue.submit(*([Use(Region(1), True, False), *writing(key)] for key in range(3, 9)))
+    assert len({lane for lane, _, _ in children}) == 6
+
+
 def test_history_stays_bounded_however_many_storages_come_and_go():
     queue, largest = Queue(4), 0
     for key in range(1, 5 * hazards.SWEEP_AFTER):

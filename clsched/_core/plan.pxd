@@ -31,6 +31,7 @@ cdef cppclass Step:
 cdef struct Placed:
     int lane
     uint64_t cover
+    bint has_child
 
 cdef struct Lane:
     uint64_t tail  # its newest command
@@ -52,7 +53,7 @@ cdef class Planner:
 
     cdef void plan(self, vector[Step *] &window, uint64_t retired) noexcept nogil
     cdef void _place(self, Step *step) noexcept nogil
-    cdef int _choose(self, uint64_t number, bint is_long) noexcept nogil
+    cdef int _choose(self, Step *step, bint is_long) noexcept nogil
     cdef void _follow(self, Step *step, uint64_t parent) noexcept nogil
     cdef uint64_t _event_for(self, uint64_t command) noexcept nogil
     cdef Placed *_find(self, uint64_t command) noexcept nogil

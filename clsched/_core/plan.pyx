@@ -12,6 +12,7 @@ cdef float PARENT_COST = 2.5e-6
 cdef size_t MOST_PARENTS = 6  # more than these mostly share lanes
 # Time is counted in launches, which keeps the plan pure. A launch takes longer than this, so lanes are rather too many.
 cdef float LAUNCH = 4e-6
+cdef float MOST_SLACK = 64  # launches of delay that a command may take on to save a wait
 cdef float HORIZON = 1024  # launches; the host is never further ahead of the device
 
 
@@ -59,7 +60,7 @@ cdef class Planner:
 
         cdef bint is_long = step.cost > LONG + PARENT_COST * min(self.parents.size(), MOST_PARENTS)
         if step.lane == ANY_LANE:
-            step.lane = 0 if step.is_fence else self._choose(step.number, is_long)
+            step.lane = 0 if step.is_fence else self._choose(step, is_long)
         cdef Lane *lane = &self.lanes[step.lane]
 
         if step.is_fence:  # rule: a fence follows all
@@ -68,6 +69,7 @@ cdef class Planner:
                     self._follow(step, self.lanes[index].tail)
         for parent in self.parents:
             self._follow(step, parent)
+            self._find(parent).has_child = True
         if lane.tail < self.fence and step.waits.empty():  # rule: all follows a fence
             self._follow(step, self.fence)
         self.waits += step.waits.size()
@@ -80,11 +82,12 @@ cdef class Planner:
             lane.last_long, lane.free_at = step.number, step.number + <uint64_t>min(backlog, HORIZON)
         if step.is_fence:
             self.fence = step.number
-        self.placed.push_back(Placed(step.lane, 0))
+        self.placed.push_back(Placed(step.lane, 0, False))
 
-    cdef int _choose(self, uint64_t number, bint is_long) noexcept nogil:
+    cdef int _choose(self, Step *step, bint is_long) noexcept nogil:
         """The lane for a command that has `self.parents`."""
-        cdef uint64_t parent
+        cdef uint64_t parent, slack, number = step.number
+        cdef Placed *newest
         cdef int lane, first_free = 0
         if self.placed.empty():  # nothing is in flight
             return self.trunk
@@ -95,10 +98,6 @@ cdef class Planner:
                 return lane
         if not is_long and self.lanes[self.trunk].free_at <= number:
             return self.trunk
-        if is_long and not self.parents.empty():
-            lane = self._find(self.parents.front()).lane
-            if self.lanes[lane].free_at <= number:
-                return lane
         # Each lane in use costs an event in every window, so a further one is taken only if these are busy.
         for lane in range(<int>self.lanes.size()):
             if self.lanes[lane].free_at < self.lanes[first_free].free_at:
@@ -107,6 +106,12 @@ cdef class Planner:
                 break
         if not is_long:
             self.trunk = first_free
+        elif not self.parents.empty():
+            # A little more backlog is cheaper than a wait. That holds for one child, or no fork would spread.
+            newest = self._find(self.parents.front())
+            slack = 0 if newest.has_child else <uint64_t>min(step.cost / LAUNCH, MOST_SLACK)
+            if self.lanes[newest.lane].free_at <= max(number, self.lanes[first_free].free_at) + slack:
+                return newest.lane
         return first_free
 
     cdef void _follow(self, Step *step, uint64_t parent) noexcept nogil:

@@ -111,7 +111,10 @@ class Recorder(Watcher):
         for queue, record, file, line in rows:
             positions[queue, record.number] = len(records)
             times = self._times.get(record, _LOST)
-            start, end = (offsets[clocks[queue]] + at * 1e-9 if times[2] and clocks[queue] in offsets else None for at in times[1:])
+            start, end = (
+                offsets[clocks[queue]] + at * 1e-9 if times[2] and clocks[queue] in offsets else None
+                for at in times[1:]
+            )
             uses = (
                 UseRecord(use.label, storages.number(use), *use.region[1:], use.access.value, use.origin)
                 for use in record.memory_uses
