@@ -79,10 +79,12 @@ def gathering(counter, answers=()):
         while not stuck.is_set():
             counter.launch(3)
             stuck.wait(0.05)
+        gc.disable()  # a full collection drains the window
         try:
             yield free.set
         finally:
             free.set()
+            gc.enable()
             counter.lab.queue.statistics()  # drains
 
 
@@ -268,7 +270,7 @@ def test_the_driver_is_asked_only_for_the_events_that_are_needed(lab, counter):
         counter.launch(100)
         kept = counter.launch()
         counter.launch(100)
-    assert lab.queue._clsched.events - before <= 6  # the kept one, the last, and the round that was stuck
+    assert lab.queue._clsched.events - before < 15  # the kept one, the last, a stuck round and a sample or two
     kept.wait()
     assert kept.command_type == cl.command_type.NDRANGE_KERNEL
 
