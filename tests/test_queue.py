@@ -68,6 +68,9 @@ def test_with_finishes_and_later_use_warns_as_in_pyopencl(program, context):
     assert lab.peek(a) == 1
     with pytest.warns(cl.CommandQueueUsedAfterExit):
         assert lab.value(a) == 1
+    for use in (queue.flush, queue.finish):
+        with pytest.warns(cl.CommandQueueUsedAfterExit):
+            use()
 
 
 @pytest.mark.parametrize("lanes", [0, -1, 65, 640, 2.0, "4", True])

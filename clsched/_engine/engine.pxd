@@ -40,11 +40,11 @@ cdef class Engine:
     cdef public bint moves_views
     cdef bint is_serial  # it has one lane
     cdef bint always_timed, needs_times, needs_details, spreads_all, wraps_calls
-    cdef readonly int loans  # while there are any, native code may use `home`, and every command goes there
-    cdef readonly bint is_exposed  # one loan is for good
+    cdef public int loans  # while there are any, native code may use `home`, and every command goes there
+    cdef public bint is_exposed  # one loan is for good
     cdef public bint is_finalized  # its `with` block is over
-    cdef bint has_svm
-    cdef readonly bint frees_svm  # pyopencl's destructors enqueue frees on `home`
+    cdef public bint has_svm
+    cdef public bint frees_svm  # pyopencl's destructors enqueue frees on `home`
     cdef readonly uint64_t commands, passed_through, fences
     cdef object __weakref__
 
@@ -55,6 +55,7 @@ cdef class Engine:
     cpdef wait(self, uint64_t upto)
     cpdef settle(self, uint64_t upto)
     cpdef join(self)
+    cpdef warn_if_finalized(self)
 
     cdef int _raise_if_refused(self) except -1
     cdef int _follow(self, Record record, object wait_for) except -1

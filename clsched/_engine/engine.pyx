@@ -85,9 +85,7 @@ cdef class Engine:
     cdef object submit(self, Record record, object wait_for):
         """Take one command, and give its event, or all that pyopencl's call gave. Call `upkeep` afterwards."""
         self._raise_if_refused()
-        if self.is_finalized:
-            message = "Command queue used after exit of context manager."
-            warnings.warn(message, cl.CommandQueueUsedAfterExit, user_frame()[1] + 1)
+        self.warn_if_finalized()
         if wait_for is not None:
             self._follow(record, wait_for)
         self._order_svm(record)
@@ -108,6 +106,12 @@ cdef class Engine:
             watcher.recorded(self, record)
         record.detail = None
         return event
+
+    cpdef warn_if_finalized(self):
+        """As pyopencl does at each use of a queue after its `with` block."""
+        if self.is_finalized:
+            message = "Command queue used after exit of context manager."
+            warnings.warn(message, cl.CommandQueueUsedAfterExit, user_frame()[1] + 1)
 
     cdef int _raise_if_refused(self) except -1:
         """Raise what went wrong since the last call."""
@@ -461,40 +465,7 @@ cdef class Engine:
         self.drain()
         self.window.stop()
 
-    # Native code and watchers
-
-    def lend(self):
-        """Put `home` behind all commands so far, and send every command there until `take_back`."""
-        self.loans += 1
-        try:
-            self.join()  # rule: native code follows
-        except BaseException:
-            self.loans -= 1
-            raise
-
-    def take_back(self):
-        try:
-            self.fence_native_code()  # rule: native code precedes
-        finally:
-            self.loans -= 1
-
-    def expose(self):
-        """Lend `home` for good."""
-        if not self.is_exposed:
-            self.lend()
-            self.is_exposed = True
-
-    def fence_native_code(self):
-        """Put a fence behind what native code enqueued on `home`. Who knows what that waits for, so it is a gate."""
-        cdef Record record = ticket_of(self.join()).record
-        self.flight.gates.entries.append((record.number, [record.event]))
-
-    def lend_for_svm(self):
-        """`home`, which from now on follows every command that may use SVM."""
-        if not self.frees_svm:
-            self.frees_svm = self.has_svm = True
-            self.join()
-        return self.ring.home
+    # Watchers
 
     def interrupt(self, what):
         """The program is about to do something that the queue cannot follow."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from clsched._engine import loans
 from clsched._engine.engine import SHARED, Engine
 from clsched._engine.ring import Ring
 from clsched._engine.statistics import Statistics
@@ -81,7 +82,7 @@ def quiesce(engine: Engine) -> None:
     """Wait for all that can end without the host's help."""
     _flush_for_the_last_time(engine)
     if engine.loans:
-        engine.fence_native_code()
+        loans.fence_native_code(engine)
         engine.flush()
     engine.flight.gates.await_briefly()
     closed = engine.flight.gates.first_closed()

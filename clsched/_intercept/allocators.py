@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._driver import calls, opencl
-from clsched._engine import process
+from clsched._engine import loans, process
 from clsched._engine.event import export
 from clsched._engine.transfer import submit_call
 from clsched._intercept.events import users_queue
@@ -27,7 +27,7 @@ def _engine(queue: Any) -> Any:
 
 
 def _for_svm(queue: Any) -> Any:
-    return queue if _engine(queue) is None else _engine(queue).lend_for_svm()
+    return queue if _engine(queue) is None else loans.lend_for_svm(_engine(queue))
 
 
 # Each of these takes the original first.

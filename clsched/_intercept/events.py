@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._driver import calls
-from clsched._engine import process
+from clsched._engine import loans, process
 from clsched._engine.engine import Engine, wait
 from clsched._engine.event import Ticket, event_for, real_event, ticket_of
 from clsched._engine.gates import is_pending
@@ -72,8 +72,7 @@ def users_queue(queue: cl.CommandQueue | None) -> Any:
 def _queue_of(engine: Engine) -> Any:
     queue = engine.queue and engine.queue()
     if queue is None:  # the user dropped it, and gets a real one in its place
-        engine.expose()
-        return engine.ring.home
+        return loans.lend_for_good(engine)
     return queue
 
 

@@ -18,12 +18,16 @@ _is_patched = False
 def _flush(queue: Any) -> None:
     if queue._clsched is None:
         return calls.flush(queue)
+    queue._clsched.warn_if_finalized()
     queue._clsched.flush()
     calls.flush(queue._clsched.ring.home)
 
 
 def _finish(queue: Any) -> None:
-    return calls.finish(queue) if queue._clsched is None else queue._clsched.finish()
+    if queue._clsched is None:
+        return calls.finish(queue)
+    queue._clsched.warn_if_finalized()
+    queue._clsched.finish()
 
 
 def _finalize(queue: Any) -> None:

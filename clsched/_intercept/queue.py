@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyopencl as cl
 
 from clsched._driver import calls, devices
-from clsched._engine import process, reports
+from clsched._engine import loans, process, reports
 from clsched._engine.engine import SHARED, Engine, is_same_queue
 from clsched._engine.ring import Ring, is_on_device
 from clsched._engine.statistics import Statistics
@@ -76,11 +76,8 @@ class CommandQueue(cl.CommandQueue):
         """A real queue for native code, fenced before and after. Do not use it outside the block."""
         engine = self._clsched
         engine.interrupt("runs native code")
-        engine.lend()
-        try:
-            yield engine.ring.home
-        finally:
-            engine.take_back()
+        with loans.lending(engine) as home:
+            yield home
 
     def capture(self, step: Callable[[], object]) -> Tick:
         """Call `step` twice, for real, and keep its commands for `Tick.replay`."""
@@ -92,7 +89,7 @@ class CommandQueue(cl.CommandQueue):
         engine = self._clsched
         if not engine.is_exposed:
             engine.interrupt("reads queue.int_ptr")
-            engine.expose()
+            loans.lend_for_good(engine)
             if engine.ring.size > 1:
                 warn(
                     "queue.int_ptr was read, so this queue runs on one lane from now on. To keep the others, "
