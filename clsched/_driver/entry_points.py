@@ -6,6 +6,7 @@ In a signature, `:r` and `:w` mark a memory object (or a list of them) that is r
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from clsched._driver import calls
@@ -22,8 +23,9 @@ class EntryPoint:
         self.name = name  # in profiles and errors
         self.fence = fence
         self.can_repeat = can_repeat  # in a tick
-        self.parameters = [word.partition(":")[0] for word in signature.split()]
-        self.roles = [tuple(word.split(":")) for word in signature.split() if ":" in word]
+        words = [tuple(map(sys.intern, word.split(":"))) for word in signature.split()]  # pyopencl finds those faster
+        self.parameters = [word[0] for word in words]
+        self.roles = [word for word in words if len(word) == 2]
         self.can_block = "is_blocking" in self.parameters
         self.takes_waits = "wait_for" in self.parameters
         self.gives_event = True

@@ -19,7 +19,7 @@ cdef enum Sort:
 @cython.final
 cdef class Argument:
     cdef Sort sort
-    cdef string value  # the bytes that the driver got
+    cdef string value  # the bytes of a VALUE, or of a NULL_POINTER
     cdef size_t local_size
     cdef Memory memory
     cdef object mark  # the Access that a mark claims for `span`, or None
@@ -47,4 +47,4 @@ cdef class Binding:
     cdef int refresh_parameters(self, object kernel) except -1
 
 cpdef Binding binding_of(object kernel)
-cdef int assign(Binding binding, object kernel, object index, bytes type_char, object value) except -1
+cdef int assign(Binding binding, object kernel, Py_ssize_t index, bytes type_char, object value) except -1

@@ -8,9 +8,10 @@ cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.float cimport PyFloat_AsDouble
 from cpython.number cimport PyNumber_Index
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
+from libc.string cimport memcpy
 from libcpp.unordered_map cimport unordered_map
 
 from clsched._core.hazards cimport region_of, span_of
@@ -40,7 +41,7 @@ cdef union Number:
     double as_double
 
 cdef bytes AS_BYTES = b"V"
-cdef object Buffer = calls.Buffer
+cdef object Buffer = calls.Buffer, ParameterType = Parameter
 cdef dict _categories = {}  # by type; `isinstance` is slow on pyopencl's classes
 cdef unordered_map[size_t, PyObject *] _bindings  # by handle; borrowed
 
@@ -109,6 +110,7 @@ cdef class Binding:
     cdef int refresh_parameters(self, object kernel) except -1:
         """A Parameter counts with the value that it has at the launch, however it was bound."""
         cdef Argument argument
+        cdef Py_ssize_t index
         self.has_parameters = False
         for index, argument in enumerate(self.arguments):
             if argument.source is not None and _category(argument.source) == IS_PARAMETER:
@@ -129,19 +131,20 @@ cpdef Binding binding_of(object kernel):
     return binding
 
 
-cdef Argument _set(Binding binding, object index, Sort sort, const void *value, size_t size):
+cdef Argument _set(Binding binding, Py_ssize_t index, Sort sort, const void *value, size_t size):
     """Give the driver one argument, and note it. None if that was refused."""
-    cdef Py_ssize_t at = PyNumber_AsSsize_t(index, NULL)
-    if not 0 <= at < len(binding.arguments) or driver.clSetKernelArg(binding.kernel, at, size, value):
+    if not 0 <= index < len(binding.arguments) or driver.clSetKernelArg(binding.kernel, index, size, value):
         return None
-    cdef Argument argument = <Argument>binding.arguments[at]
+    cdef Argument argument = <Argument>binding.arguments[index]
     argument.reset(sort)
-    if value != NULL:
-        argument.value.assign(<const char *>value, size)
+    if sort == VALUE or sort == NULL_POINTER:
+        if argument.value.size() != size:
+            argument.value.resize(size)
+        memcpy(&argument.value[0], value, size)
     return argument
 
 
-cdef Argument _set_bytes(Binding binding, object index, object value):
+cdef Argument _set_bytes(Binding binding, Py_ssize_t index, object value):
     cdef Py_buffer view
     try:
         PyObject_GetBuffer(value, &view, PyBUF_ANY_CONTIGUOUS)
@@ -153,7 +156,7 @@ cdef Argument _set_bytes(Binding binding, object index, object value):
         PyBuffer_Release(&view)
 
 
-cdef Argument _set_number(Binding binding, object index, bytes type_char, object value):
+cdef Argument _set_number(Binding binding, Py_ssize_t index, bytes type_char, object value):
     """Convert as pyopencl does. An unusual or misfitting value is left to it."""
     cdef char code = type_char[0]
     cdef Number number
@@ -183,15 +186,18 @@ cdef Argument _set_number(Binding binding, object index, bytes type_char, object
     return _set(binding, index, VALUE, &number, size)
 
 
-cdef Argument _set_object(Binding binding, object index, Category category, object value):
+cdef Argument _set_object(Binding binding, Py_ssize_t index, Category category, object value):
     """None if pyopencl must set it."""
     cdef Argument argument = None
-    cdef Memory memory
+    cdef Memory memory = None
     cdef size_t handle = 0
     if category == IS_BYTES:
         return _set_bytes(binding, index, value)
     if category == IS_MEMORY:
-        memory = describe(value)
+        if 0 <= index < len(binding.arguments):
+            memory = (<Argument>binding.arguments[index]).memory
+        if memory is None or memory.wrapper != <PyObject *>value:  # often it is the last launch's
+            memory = describe(value)
         if memory.kind != SVM and not memory.is_released:
             argument = _set(binding, index, MEMORY, &memory.handle, sizeof(Handle))
         if argument is not None:
@@ -211,7 +217,7 @@ cdef Argument _set_object(Binding binding, object index, Category category, obje
     return argument
 
 
-cdef int _note_other(Binding binding, object index, object value) except -1:
+cdef int _note_other(Binding binding, Py_ssize_t index, object value) except -1:
     """Note an argument that pyopencl has set."""
     cdef Argument argument = binding.arguments[index]
     cdef Memory memory = describe(value) if _category(value) == IS_MEMORY else None
@@ -225,7 +231,7 @@ cdef int _note_other(Binding binding, object index, object value) except -1:
 
 def set_arg(kernel, arg_index, arg):
     cdef Binding binding = binding_of(kernel)
-    index = PyNumber_Index(arg_index)
+    cdef Py_ssize_t index = PyNumber_AsSsize_t(arg_index, NULL)
     cdef Category category = _category(arg)
     if category == IS_MARK or category == IS_PARAMETER:
         assign(binding, kernel, index, None, arg)
@@ -239,7 +245,7 @@ def set_arg_null(kernel, index):
 
 
 def set_arg_bytes(kernel, index, value):
-    set_bytes(kernel, (PyNumber_Index(index), value))
+    set_bytes(kernel, (PyNumber_AsSsize_t(index, NULL), value))
 
 
 def set_objects(kernel, tuple items):
@@ -266,15 +272,16 @@ def set_numbers(kernel, tuple items):
         assign(binding, kernel, items[at], items[at + 1], items[at + 2])
 
 
-cdef int assign(Binding binding, object kernel, object index, bytes type_char, object value) except -1:
+cdef int assign(Binding binding, object kernel, Py_ssize_t index, bytes type_char, object value) except -1:
     """Set one argument: as whatever it is if `type_char` is None, as its bytes if that is "V", else as that number."""
     cdef Argument argument
-    cdef Category category = _category(value)
-    if category == IS_PARAMETER:
+    cdef Category category
+    if PyObject_TypeCheck(value, <PyTypeObject *>ParameterType):
         assign(binding, kernel, index, type_char, value.value)
         argument = binding.arguments[index]
         argument.source, argument.type_char, binding.has_parameters = value, type_char, True
     elif type_char is None:
+        category = _category(value)
         if category == IS_MARK:
             assign(binding, kernel, index, None, value.value)
             argument = binding.arguments[index]

@@ -101,7 +101,8 @@ cdef class Record:
         cdef size_t at = self.command.values.size()
         self.command.sizes.push_back(size)
         if size > 0:
-            self.command.values.resize(at + (size + 7) // 8)
+            for _ in range((size + 7) >> 3):
+                self.command.values.push_back(0)
             memcpy(&self.command.values[at], value, size)
         return 0
 

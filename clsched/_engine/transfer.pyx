@@ -6,18 +6,15 @@ from libc.stdint cimport UINT64_MAX, uint64_t
 
 from clsched._driver.opencl cimport Handle
 from clsched._engine.record cimport CALL, COPY, COPY_RECTANGLE, FILL, FROM_COMMAND, Extent, Record, mix, new_record
-from clsched._memory.memory cimport IMAGE, Memory, describe, describe_host
+from clsched._memory.memory cimport IMAGE, Memory, describe, describe_host, is_memory
 
 import math
-
-import pyopencl as cl
 
 from clsched._driver import calls
 from clsched._engine import details
 from clsched._memory.pinned import is_pageable
 
 cdef tuple LABELS = ("the source", "the target", "the host array", "the mapped memory")
-cdef tuple MEMORY_TYPES = (cl.MemoryObjectHolder, calls.SVMPointer)
 cdef float DEVICE_BYTE = 1 / 200e9, HOST_BYTE = 1 / 10e9  # seconds; rough, as they only choose a lane
 
 
@@ -55,7 +52,7 @@ cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
         if parameter in ("mem_objects", "svms"):
             values = named[parameter] = [] if value is None else list(value)
         for value in values:
-            if isinstance(value, MEMORY_TYPES):  # pyopencl refuses the rest
+            if is_memory(value):  # pyopencl refuses the rest
                 memory = describe(value)
                 record.use(memory, memory.span, is_read, not is_read, FROM_COMMAND, not is_read)
     try:

@@ -3,7 +3,7 @@
 from clsched._engine.engine cimport Engine
 from clsched._engine.event cimport Ticket, ticket_of
 from clsched._engine.transfer cimport transfer
-from clsched._memory.memory cimport HOST, Memory, describe, describe_host
+from clsched._memory.memory cimport HOST, Memory, describe, describe_host, is_memory
 
 import pyopencl as cl
 
@@ -16,7 +16,6 @@ from clsched._intercept.events import DropGuard
 from clsched._memory import staging
 
 cdef object NannyEvent = cl.NannyEvent
-cdef tuple MEMORY_TYPES = (cl.MemoryObjectHolder, calls.SVMPointer)
 
 
 cdef class _StandIn:
@@ -76,7 +75,7 @@ cdef class _StandIn:
             value = named.get(name)
             if is_array:
                 sources.append(describe_host(value))
-            elif isinstance(value, MEMORY_TYPES) and describe(value).span.key == HOST:
+            elif is_memory(value) and describe(value).span.key == HOST:
                 sources.append(describe(value))
         if engine.flight.gated or not _is_settled(engine, sources, wait_for):
             engine.settle(engine.flight.newest)

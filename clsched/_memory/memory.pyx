@@ -6,6 +6,7 @@ address (SVM, USE_HOST_PTR buffers, the arrays of copies) is one storage, ranged
 
 cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport UINT64_MAX, uint32_t
 
 from clsched._core.hazards cimport region_of
@@ -29,7 +30,8 @@ VIEWED = viewed = {}  # by key, a weak reference to the Views of each storage th
 cdef uint64_t _clock = 0
 cdef uint64_t _releases = 0
 cdef Span ALL_HOST_MEMORY = Span(HOST, 0, UINT64_MAX)
-cdef object PooledBuffer = calls.PooledBuffer, SVMPointer = calls.SVMPointer, ndarray = np.ndarray
+cdef object Holder = cl.MemoryObjectHolder, PooledBuffer = calls.PooledBuffer, SVMPointer = calls.SVMPointer
+cdef object ndarray = np.ndarray
 # The bytes of these have one address. Those of any other owner, such as a mapped file, may have several.
 cdef tuple _PRIVATE = (np.generic, bytes, bytearray, array_module.array, cl.MemoryMap, SVMPointer)
 
@@ -87,11 +89,17 @@ cdef Memory _tagged(object value, Memory memory):
     return memory
 
 
+cdef bint is_memory(object value) noexcept:
+    """Whether `describe` takes it. `isinstance` is slow on pyopencl's classes."""
+    return PyObject_TypeCheck(value, <PyTypeObject *>Holder) or PyObject_TypeCheck(value, <PyTypeObject *>SVMPointer)
+
+
 cdef Memory describe(object value):
     """For a buffer, an image, a pipe or an SVM pointer. The driver is asked once for each wrapper."""
     cdef Memory memory = _known(value)
     if memory is None:
-        memory = _describe_svm(value) if isinstance(value, SVMPointer) else _describe_object(value, None)
+        is_svm = PyObject_TypeCheck(value, <PyTypeObject *>SVMPointer)
+        memory = _describe_svm(value) if is_svm else _describe_object(value, None)
         known = _known(value)  # another thread may have been quicker
         memory = known or _tagged(value, memory)
     return memory
