@@ -62,7 +62,7 @@ def test_the_core_the_analysis_and_the_reports_know_no_driver(part):
 
 def test_only_the_driver_package_knows_pyopencls_private_names():
     private = re.compile(
-        r"\bcl\._\w|\b_enqueue_\w|\._set_arg|\b_get_prg|\b_ErrorRecord|\b_ArrayFlags|[\"']_source\b|_cl\."
+        r"\bcl\._\w|\b_enqueue_\w|\._set_arg|\b_get_prg|\b_ErrorRecord|\b_ArrayFlags|\b_fast\b|[\"']_source\b|_cl\."
     )
     found = {module(path) for path in SOURCES if private.search(path.read_text("utf-8"))}
     assert found and all(name.startswith("clsched._driver.") for name in found), found

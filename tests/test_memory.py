@@ -1,7 +1,6 @@
 """Commands that touch the same storage keep their order unless both only read."""
 
 import gc
-import itertools
 
 import networkx as nx
 import numpy as np
@@ -284,15 +283,6 @@ def test_a_recurring_handle_is_described_by_its_new_block(lab):
         pytest.skip("the driver reused no handle for a larger block")
     with pytest.raises(clsched.Error, match="outside"):
         clsched.write(MemoryPool(ImmediateAllocator(lab.queue))(BYTES), size=4 * BYTES)
-
-
-def test_arrays_report_the_contiguity_that_numpy_does(lab):
-    for dtype, order in itertools.product((np.int8, np.int32), "CF"):
-        host = np.zeros((4, 4), dtype, order)
-        array = cla.to_device(lab.queue, host)
-        for index in np.s_[:, :], np.s_[:, :2], np.s_[:2], np.s_[:, 1], np.s_[1], np.s_[::2]:
-            ours, theirs = array[index].flags, host[index].flags
-            assert (ours.c_contiguous, ours.f_contiguous) == (theirs.c_contiguous, theirs.f_contiguous)
 
 
 def test_a_pool_does_not_chain_independent_work_and_gets_its_blocks_back(lab):

@@ -196,12 +196,3 @@ def wrap_invoker_maker(wrap: Callable[[Any], Any]) -> None:
     import pyopencl.invoker
 
     pyopencl.invoker.generate_enqueue_and_set_args = wrap(pyopencl.invoker.generate_enqueue_and_set_args)
-
-
-def wrap_array_flags(wrap: Callable[[Any], Any]) -> None:
-    """Wrap the function that works out whether an array is contiguous."""
-    import pyopencl.array
-
-    module: Any = pyopencl.array
-    if hasattr(module, "_ArrayFlags"):
-        module._ArrayFlags = wrap(module._ArrayFlags)

@@ -1,0 +1,99 @@
+"""Remembers what `pyopencl.array` works out anew in each operation: a layout, its contiguity and a result's type.
+
+Each costs about as much as a launch. The answers are pyopencl's own, and a version that gets them otherwise is left be.
+"""
+
+import functools
+import inspect
+from types import SimpleNamespace
+
+import numpy as np
+
+from clsched._driver import calls
+
+MAX_ANSWERS = 4096  # of each kind
+cdef object Queue = calls.Queue, as_dtype = np.dtype
+cdef object Array, has_double_support, make_array, make_flags, find_type  # pyopencl's, taken when it is patched
+cdef dict _result_types = {}
+cdef set SCALARS = set()  # the types of those whose value has no say in the type of a result
+if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
+    SCALARS = {int, float, complex, *[np.dtype(char).type for char in "bBhHiIlLqQfdFD"]}
+
+
+@functools.lru_cache(MAX_ANSWERS)
+def _flags_for(shape, strides, dtype):
+    return make_flags(SimpleNamespace(shape=shape, strides=strides, dtype=dtype))
+
+
+def _flags(array):
+    return _flags_for(array.shape, array.strides, array.dtype)
+
+
+@functools.lru_cache(MAX_ANSWERS)
+def _layout(shape, dtype, order):
+    probe = object.__new__(Array)
+    make_array(probe, None, shape, dtype, order, data=())  # given any data, it allocates nothing
+    return probe.shape, probe.strides, probe.size
+
+
+cdef bint _is_whole(object shape) except -1:
+    """Only plain integers may be looked up: 1.0 equals 1, and is refused."""
+    if type(shape) is not tuple:
+        return type(shape) is int
+    for length in <tuple>shape:
+        if type(length) is not int:
+            return False
+    return True
+
+
+def _make_array(
+    self, cq, shape, dtype, order="C", allocator=None, data=None, offset=0, strides=None, events=None,
+    _flags=None, _fast=False, _size=None, _context=None, _queue=None,
+):
+    if not _fast and strides is None and isinstance(cq, Queue) and _is_whole(shape) and type(order) is str:
+        dtype = as_dtype(dtype)
+        shape, strides, _size = _layout(shape, dtype, order)
+        cq, _fast, _context, _queue = None, True, cq.context, cq
+    make_array(
+        self, cq, shape, dtype, order, allocator, data, offset, strides, events, _flags, _fast, _size, _context, _queue
+    )
+
+
+cdef object _kind(object operand):
+    """All that the type of a result takes from this operand, or None if that is not known."""
+    if type(operand) is Array:
+        return operand.dtype.type if operand.dtype.isbuiltin == 1 else None
+    return type(operand) if type(operand) in SCALARS else None
+
+
+def _result_type(obj1, obj2, queue):
+    """On a device without doubles pyopencl may warn, so there it is asked each time."""
+    first, second = _kind(obj1), _kind(obj2)
+    if type(obj1) is not Array or first is None or second is None:
+        return find_type(obj1, obj2, queue)
+    if queue is None or not has_double_support(queue.device):
+        return find_type(obj1, obj2, queue)
+    found = _result_types.get((first, second))
+    if found is None:
+        found = _result_types[first, second] = find_type(obj1, obj2, queue)
+    return found
+
+
+def patch():
+    global Array, has_double_support, make_array, make_flags, find_type
+    from pyopencl import array
+    from pyopencl.characterize import has_double_support
+
+    Array, make_array = array.Array, array.Array.__init__
+    if _parameters(make_array) == _parameters(_make_array):
+        Array.__init__ = _make_array
+    if hasattr(array, "_ArrayFlags"):
+        make_flags, array._ArrayFlags = array._ArrayFlags, _flags
+    find_type = getattr(array, "_get_common_dtype", None)
+    binary = getattr(array, "_get_broadcasted_binary_op_result", None)
+    if getattr(binary, "__defaults__", None) == (find_type,):
+        array._get_common_dtype, binary.__defaults__ = _result_type, (_result_type,)
+
+
+def _parameters(function):
+    return [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
