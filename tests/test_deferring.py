@@ -303,10 +303,10 @@ def test_the_event_of_a_gathered_command_works_as_any_other(lab, counter, use):
 def test_a_wait_covers_no_later_command_of_its_window(lab, counter):
     spare, kernel = lab.buffer(), counter.kernel
     with Submitted() as submitted, gathering(counter):
-        kernel(lab.queue, (1,), None, counter.one, spare, lab.slow // 10)
+        kernel(lab.queue, (1,), None, counter.one, spare, np.uint32(lab.slow // 10))
         earlier = submitted.records[-1]
         event = counter.launch()
-        kernel(lab.queue, (1,), None, counter.one, spare, lab.slow // 10)
+        kernel(lab.queue, (1,), None, counter.one, spare, np.uint32(lab.slow // 10))
     assert earlier.cover == earlier.number and earlier.lane == submitted.records[-1].lane
     event.wait()
 
@@ -399,7 +399,7 @@ def test_short_kernels_come_to_share_a_lane_and_long_ones_of_the_same_function_d
 
     assert lanes(0) == 4  # while nothing is known
     assert any(lanes(0) == 1 for _ in range(2000))
-    assert [lanes(lab.slow // 20) for _ in range(3)] == [4] * 3
+    assert [lanes(np.uint32(lab.slow // 20)) for _ in range(3)] == [4] * 3
 
 
 # The process

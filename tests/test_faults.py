@@ -149,6 +149,7 @@ def test_a_real_signal_at_any_moment_leaves_the_queue_right(lab, what):
         except KeyboardInterrupt:
             return True
 
+    lab.kernel = functools.cache(lab.kernel)  # pyopencl 2025.1 aborts if it is interrupted while it makes a kernel
     survives, previous = interrupted_work(lab, what), signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         assert all(survives(functools.partial(interrupt, 2e-6 * count)) for count in range(1, 100))

@@ -161,7 +161,7 @@ def do_svm(run):
         return
     run.open_gates()
     if run.svm is None or run.random.random() < 0.2:  # the old one is freed with work in flight
-        run.svm = cl.csvm_empty(run.context, 2 * N, np.uint32, queue=run.queue)
+        run.svm = cl.svm_empty(run.context, cl.svm_mem_flags.READ_WRITE, 2 * N, np.uint32, queue=run.queue)
         run.note(cl.enqueue_svm_memfill(run.queue, run.svm, run.values()[0]))
     whole, half = ("svm", cl.SVM(run.svm), N), ("svm", cl.SVM(run.svm[N:]), 0)
     for _ in range(2):
