@@ -87,7 +87,7 @@ OPAQUE = "lab.program = cl.Program(context, context.devices, program.binaries).b
     ("clsched.declare(lab.kernel('put'), {0: 'read'}); lab.put(lab.buffer(), 1)", "according to clsched.declare"),
     ("lab.put(clsched.write(lab.buffer(), size=512), 1)", "only in bytes 0 to 512 .* first at offset 512"),
     (OPAQUE + "lab.put(lab.buffer(flags=cl.mem_flags.READ_ONLY), 1)", "READ_ONLY flag"),
-    ("s = cl.SVM(cl.csvm_empty(context, 256, np.int32, queue=lab.queue))\n"
+    ("s = cl.SVM(cl.svm_empty(context, cl.svm_mem_flags.READ_WRITE, 256, np.int32, queue=lab.queue))\n"
             "lab.put(s, 0); lab.put(clsched.read(s), 1)", "a mark"),
 ])  # fmt: skip
 def test_check_names_the_kernel_the_argument_the_claim_and_the_line(app, body, finding, shuffle):

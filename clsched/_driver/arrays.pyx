@@ -1,6 +1,6 @@
 """Remembers what `pyopencl.array` works out anew in each operation: a layout, its contiguity and a result's type.
 
-Each costs about as much as a launch. The answers are pyopencl's own, and a version that gets them otherwise is left be.
+Each costs about as much as a launch. The answers are pyopencl's own, and a version that works otherwise is left alone.
 """
 
 import functools
@@ -46,10 +46,11 @@ cdef bint _is_whole(object shape) except -1:
     return True
 
 
-def _make_array(
+def __init__(
     self, cq, shape, dtype, order="C", allocator=None, data=None, offset=0, strides=None, events=None,
     _flags=None, _fast=False, _size=None, _context=None, _queue=None,
 ):
+    """Stands in for that of `Array`, which skips its checks and sums when it is given their results."""
     if not _fast and strides is None and isinstance(cq, Queue) and _is_whole(shape) and type(order) is str:
         dtype = as_dtype(dtype)
         shape, strides, _size = _layout(shape, dtype, order)
@@ -85,8 +86,8 @@ def patch():
     from pyopencl.characterize import has_double_support
 
     Array, make_array = array.Array, array.Array.__init__
-    if _parameters(make_array) == _parameters(_make_array):
-        Array.__init__ = _make_array
+    if _parameters(make_array) == _parameters(__init__):
+        Array.__init__ = __init__
     if hasattr(array, "_ArrayFlags"):
         make_flags, array._ArrayFlags = array._ArrayFlags, _flags
     find_type = getattr(array, "_get_common_dtype", None)

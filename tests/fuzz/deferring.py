@@ -46,12 +46,12 @@ def do_change_scalar(run):
             kernel(run.queue, (1,), None, *arguments)
         else:
             kernel.set_args(*arguments)
-            zero_d += 1
+            zero_d += np.uint32(1)
             if run.random.random() < 0.5:
                 kernel.set_arg(SALT, arguments[SALT])
-                zero_d += 1
+                zero_d += np.uint32(1)
             cl.enqueue_nd_range_kernel(run.queue, kernel, (1,), None)
-        zero_d += 1
+        zero_d += np.uint32(1)
 
 
 def do_change_operands(run):
