@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from pathlib import Path
 
 import networkx as nx
@@ -106,6 +107,19 @@ def orders(first, second):
         kept = first(), second()  # noqa: F841  (dropping a copy's event would wait)
     start, end = submitted.records[0].number, submitted.records[-1].number
     return submitted.retired_before[end] >= start or nx.has_path(submitted.graph(), start, end)
+
+
+def in_threads(work, *arguments, switch_interval=None):
+    """Call `work` with each tuple of arguments, each call on a thread of its own, and wait for all."""
+    threads, usual = [threading.Thread(target=work, args=each) for each in arguments], sys.getswitchinterval()
+    sys.setswitchinterval(switch_interval or usual)
+    try:
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def python(*arguments, check=True, env=None, **options):

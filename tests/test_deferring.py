@@ -399,7 +399,7 @@ def test_short_kernels_come_to_share_a_lane_and_long_ones_of_the_same_function_d
 
     assert lanes(0) == 4  # while nothing is known
     assert any(lanes(0) == 1 for _ in range(2000))
-    assert [lanes(np.uint32(lab.slow // 20)) for _ in range(3)] == [4] * 3
+    assert [lanes(lab.slow // 20) for _ in range(3)] == [4] * 3
 
 
 # The process

@@ -1,6 +1,5 @@
 """When the host waits, it waits for all that came before and for nothing after."""
 
-import sys
 import threading
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 
 import clsched
 from clsched._engine.engine import MAX_IN_FLIGHT
-from tests.helpers import Lab, N, orders
+from tests.helpers import Lab, N, in_threads, orders
 
 COMPLETE = cl.command_execution_status.COMPLETE
 
@@ -158,10 +157,7 @@ def test_threads_may_share_a_queue_and_a_kernel(lab, typed):
             if count % 100 == 0:
                 seen.append(lab.value(mine) - count)
 
-    threads = [threading.Thread(target=work, args=(buffer,)) for buffer in own]
-    for act in (threading.Thread.start, threading.Thread.join):
-        for thread in threads:
-            act(thread)
+    in_threads(work, *zip(own))
     assert (seen, lab.value(total)) == ([0] * 20, 2000)
 
 
@@ -174,15 +170,7 @@ def test_threads_may_share_a_kernel_between_queues_that_schedule_and_queues_that
         for _ in range(3000):
             kernel(queue, (1,), None, one, total, np.uint32(0))
 
-    threads = [threading.Thread(target=work, args=pair) for pair in zip(queues, totals, strict=True)]
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        for act in (threading.Thread.start, threading.Thread.join):
-            for thread in threads:
-                act(thread)
-    finally:
-        sys.setswitchinterval(interval)
+    in_threads(work, *zip(queues, totals, strict=True), switch_interval=1e-6)
     assert list(map(lab.value, totals, queues)) == [3000] * 3
 
 

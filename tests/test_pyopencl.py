@@ -2,8 +2,6 @@
 
 import ctypes
 import gc
-import sys
-import threading
 import time
 from multiprocessing import shared_memory
 
@@ -14,7 +12,7 @@ import pytest
 
 import clsched
 from clsched._driver import calls
-from tests.helpers import Lab, N, orders, script
+from tests.helpers import Lab, N, in_threads, orders, script
 
 FLAGS, SVM_FLAGS = cl.mem_flags, cl.svm_mem_flags
 ZERO = np.uint32(0)
@@ -302,14 +300,7 @@ def test_threads_may_make_and_drop_queues_allocators_and_ticks_while_others_allo
         except Exception as error:
             errors.append(error)
 
-    threads, interval = [threading.Thread(target=work) for _ in range(4)], sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        for act in (threading.Thread.start, threading.Thread.join):
-            for thread in threads:
-                act(thread)
-    finally:
-        sys.setswitchinterval(interval)
+    in_threads(work, *[()] * 4, switch_interval=1e-5)
     assert errors == []
 
 
