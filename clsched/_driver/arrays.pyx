@@ -70,9 +70,8 @@ cdef object _kind(object operand):
 def _result_type(obj1, obj2, queue):
     """On a device without doubles pyopencl may warn, so there it is asked each time."""
     first, second = _kind(obj1), _kind(obj2)
-    if type(obj1) is not Array or first is None or second is None:
-        return find_type(obj1, obj2, queue)
-    if queue is None or not has_double_support(queue.device):
+    cdef bint is_known = type(obj1) is Array and first is not None and second is not None
+    if not is_known or queue is None or not has_double_support(queue.device):
         return find_type(obj1, obj2, queue)
     found = _result_types.get((first, second))
     if found is None:

@@ -8,7 +8,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.float cimport PyFloat_AsDouble
 from cpython.number cimport PyNumber_Index
-from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport int16_t, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
@@ -41,7 +41,7 @@ cdef union Number:
     double as_double
 
 cdef bytes AS_BYTES = b"V"
-cdef object Buffer = calls.Buffer, ParameterType = Parameter
+cdef object Buffer = calls.Buffer
 cdef dict _categories = {}  # by type; `isinstance` is slow on pyopencl's classes
 cdef unordered_map[size_t, PyObject *] _bindings  # by handle; borrowed
 
@@ -275,13 +275,12 @@ def set_numbers(kernel, tuple items):
 cdef int assign(Binding binding, object kernel, Py_ssize_t index, bytes type_char, object value) except -1:
     """Set one argument: as whatever it is if `type_char` is None, as its bytes if that is "V", else as that number."""
     cdef Argument argument
-    cdef Category category
-    if PyObject_TypeCheck(value, <PyTypeObject *>ParameterType):
+    cdef Category category = _category(value)
+    if category == IS_PARAMETER:
         assign(binding, kernel, index, type_char, value.value)
         argument = binding.arguments[index]
         argument.source, argument.type_char, binding.has_parameters = value, type_char, True
     elif type_char is None:
-        category = _category(value)
         if category == IS_MARK:
             assign(binding, kernel, index, None, value.value)
             argument = binding.arguments[index]

@@ -167,7 +167,7 @@ cdef class Flight:
 
     def keep(self, uint64_t number, value):
         """Keep an object alive until this command retires."""
-        kept = [value]
+        kept = [value]  # made first, as a collection in here may retire the command
         if number > self.cleared:
             record = self.record(number)
             if record.kept is None:

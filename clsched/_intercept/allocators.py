@@ -59,7 +59,7 @@ def _allocate_from_pool(original: Any, pool: Any, size: int) -> Any:
     held, managed = pool.held_blocks, pool.managed_bytes
     block = original(pool, size)
     is_new = pool.held_blocks != held - 1 or pool.managed_bytes != managed
-    return _allocated(block, is_new and _asides.get(id(pool))) if is_new or allocations.listeners else block
+    return _allocated(block, _asides.get(id(pool)) if is_new else None)
 
 
 def _allocated(block: Any, aside: int | None) -> Any:

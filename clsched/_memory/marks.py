@@ -6,16 +6,10 @@ import operator
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from clsched._core.access import Access, Region
-from clsched._driver import calls
 from clsched._errors import BadType, BadValue
-from clsched._memory.memory import Kind, Memory, memory_of
-
-
-def is_memory(value: object) -> bool:
-    return isinstance(value, (cl.MemoryObjectHolder, calls.SVMPointer))
+from clsched._memory.memory import Kind, Memory, is_memory, memory_of
 
 
 class Mark:

@@ -31,6 +31,6 @@ cdef class Memory:
     cdef bint is_used  # by a command that the driver took
 
 cdef dict viewed
-cdef bint is_memory(object value) noexcept
+cpdef bint is_memory(object value) noexcept
 cdef Memory describe(object value)
 cdef Memory describe_host(object array)

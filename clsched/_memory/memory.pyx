@@ -89,7 +89,7 @@ cdef Memory _tagged(object value, Memory memory):
     return memory
 
 
-cdef bint is_memory(object value) noexcept:
+cpdef bint is_memory(object value) noexcept:
     """Whether `describe` takes it. `isinstance` is slow on pyopencl's classes."""
     return PyObject_TypeCheck(value, <PyTypeObject *>Holder) or PyObject_TypeCheck(value, <PyTypeObject *>SVMPointer)
 

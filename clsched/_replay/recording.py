@@ -13,8 +13,8 @@ from clsched._engine.details import UNSEEN, Launch, MemoryArgument, ParameterArg
 from clsched._engine.engine import Engine
 from clsched._engine.record import Record
 from clsched._engine.watcher import Watcher
-from clsched._memory.marks import Parameter, is_memory
-from clsched._memory.memory import HOST, Kind, Memory, memory_of
+from clsched._memory.marks import Parameter
+from clsched._memory.memory import HOST, Kind, Memory, is_memory, memory_of
 
 MAX_COMMANDS = 100_000
 
