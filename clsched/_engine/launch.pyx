@@ -246,6 +246,10 @@ def enqueue_nd_range_kernel(
     return event
 
 
+cdef inline object _option(dict options, str name, object default):
+    return options.get(name, default) if options else default  # most calls have none, and a lookup is not free
+
+
 def call_kernel(kernel, /, *args, **options):
     """`kernel(queue, size, group, *arguments)`. No other thread gets between the arguments and the launch.
 
@@ -264,8 +268,9 @@ def call_kernel(kernel, /, *args, **options):
             for index in range(len(types)):
                 assign(binding, kernel, index, <bytes>types[index], args[3 + index])
             event = _launch(
-                args[0], engine, kernel, binding, args[1], args[2], options.get("global_offset"),
-                options.get("wait_for"), options.get("g_times_l", False), options.get("allow_empty_ndrange", False),
+                args[0], engine, kernel, binding, args[1], args[2], _option(options, "global_offset", None),
+                _option(options, "wait_for", None), _option(options, "g_times_l", False),
+                _option(options, "allow_empty_ndrange", False),
             )
     finally:
         binding.callers -= 1
