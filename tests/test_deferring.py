@@ -159,6 +159,46 @@ def test_the_first_launch_after_a_wait_or_a_pause_goes_at_once(lab, counter):
     assert submitters == [threading.get_ident()] * 6
 
 
+@needs_linux
+def test_a_slow_caller_submits_for_itself_only_while_the_submitter_has_to_share_its_core(program, context):
+    counter = Counter(Lab(program, clsched.CommandQueue(context)))
+    queue, engine, cores = counter.lab.queue, counter.lab.queue._clsched, os.sched_getaffinity(0)
+    engine.shares_cores = False  # as on a GPU
+    submitters = []
+
+    def compute(seconds):
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            pass
+
+    def defers():
+        queue.finish(), submitters.clear()
+        with launches_through(lambda: submitters.append(threading.get_ident())):
+            for _ in range(8):
+                counter.launch(), compute(15e-6)
+            seen = submitters.copy()
+            queue.finish()
+        return seen != [threading.get_ident()] * 8
+
+    def defers_after_crowding():
+        counter.launch(50), compute(0.02), time.sleep(0.005)
+        return defers()
+
+    def defers_after_a_rest():
+        time.sleep(0.15)
+        return defers()
+
+    engine.park()
+    os.sched_setaffinity(0, {min(cores)})  # the next submitter inherits that
+    try:
+        assert not all(defers_after_crowding() for _ in range(50))
+    finally:
+        engine.park()
+        os.sched_setaffinity(0, cores)
+    assert any(defers_after_a_rest() for _ in range(50))
+    assert counter.is_right()
+
+
 def test_one_lane_defers_nothing(program, context):
     counter = Counter(Lab(program, clsched.CommandQueue(context, lanes=1)))
     for _ in range(200):

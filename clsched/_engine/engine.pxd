@@ -39,6 +39,7 @@ cdef class Engine:
     cdef uint64_t era  # for `Views`
     cdef public bint moves_views
     cdef bint is_serial  # it has one lane
+    cdef public bint shares_cores  # its device is the host's CPU
     cdef bint always_timed, needs_times, needs_details, spreads_all, wraps_calls
     cdef public int loans  # while there are any, native code may use `home`, and every command goes there
     cdef public bint is_exposed  # one loan is for good

@@ -24,6 +24,7 @@ class Engine:
     queue: weakref.ref[Any] | None
     staging: Staging
     moves_views: bool
+    shares_cores: bool
     loans: int
     is_exposed: bool
     is_finalized: bool

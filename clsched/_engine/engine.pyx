@@ -40,8 +40,8 @@ cdef enum:
     FEW = 16  # commands since the last wait
     MAX_SHAPES = 65536
 
-# Seconds without a launch, after which the next one goes at once. The short pause counts soon after a wait: a slow
-# caller that waits often gains little from the submitter, and loses much whenever a busy machine stops that thread.
+# Seconds without a launch, after which the next one goes at once. The short pause counts soon after a wait, where cores
+# are scarce: a caller that waits often loses a time slice whenever the submitter is stopped in the middle of a launch.
 cdef double PAUSE = 100e-6
 cdef double SHORT_PAUSE = 8e-6
 cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.event_handle
@@ -77,6 +77,7 @@ cdef class Engine:
         self.window = Window(ring)
         self.flight = Flight(self.window, ring)
         self.is_serial, self.always_timed = ring.size == 1, ring.always_timed
+        self.shares_cores = ring.device.type & cl.device_type.CPU
         self.moves_views = not devices.has_unified_memory(ring.device)
         self.next_upkeep = UPKEEP_INTERVAL
 
@@ -239,7 +240,8 @@ cdef class Engine:
         if self.flight.newest > self.window.submitted.load():
             return True
         cdef uint64_t since_wait = self.flight.newest - self.waited_after
-        return since_wait > 0 and called < self.last_launch + (PAUSE if since_wait > FEW else SHORT_PAUSE)
+        cdef bint is_risky = since_wait <= FEW and (self.shares_cores or called < self.window.crowded_until.load())
+        return since_wait > 0 and called < self.last_launch + (SHORT_PAUSE if is_risky else PAUSE)
 
     cdef object _call(self, Record record, object event):
         """Make pyopencl's own call for the record, behind all that has gathered."""

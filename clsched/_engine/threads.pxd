@@ -61,3 +61,4 @@ cdef extern from * nogil:
 
     double now "clsched::now"()  # seconds
     void relax "clsched::relax"()  # one turn of a spin
+    void offer_core "std::this_thread::yield"()  # returns at once unless another thread is waiting for this core

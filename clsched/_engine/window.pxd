@@ -34,6 +34,7 @@ cdef class Window:
     cdef atomic[bool] is_stalled  # the driver is out of memory, and a caller must collect garbage
     cdef atomic[bool] is_stopping
     cdef atomic[int] claimants  # callers that wait for the turn itself
+    cdef atomic[double] crowded_until  # on the host's clock; the submitter has lately had to share its core
     cdef Bell work, progress
     cdef Thread *submitter
     cdef Command *gathered[CAPACITY]  # by number, round and round

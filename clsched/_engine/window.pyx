@@ -13,10 +13,12 @@ from libc.stdint cimport UINT64_MAX
 from libcpp.atomic cimport memory_order_release
 
 from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
-from clsched._engine.threads cimport now, relax
+from clsched._engine.threads cimport now, offer_core, relax
 
 # All are seconds. A thread spins before it sleeps, since waking it costs as much as several launches.
 cdef double PATIENCE = 200e-6
+cdef double TIME_SLICE = 500e-6  # a spin that overruns by this much has lost its core to another thread
+cdef double CROWDED_FOR = 0.1
 cdef double SIGNAL_INTERVAL = 0.05
 cdef double FOR_EVER = 1e6
 
@@ -173,7 +175,9 @@ cdef class Window:
     cdef void _await_work(self) noexcept nogil:
         cdef double give_up = now() + PATIENCE
         while not self._has_work() and now() < give_up:
-            relax()
+            offer_core()
+        if now() > give_up + TIME_SLICE:
+            self.crowded_until.store(now() + CROWDED_FOR)
         if self._has_work():
             return
         cdef uint64_t heard = self.work.listen()
