@@ -295,7 +295,7 @@ def test_past_a_limit_it_steps_aside_and_says_so(analyse, source, reason):
 
 
 def test_a_huge_source_or_an_unknown_option_steps_aside(context):
-    assert "limit of 1 MiB" in function_of(build(context, COPY + " " * (10 << 20))).failure
+    assert "limit of 8 MiB" in function_of(build(context, COPY + " " * (10 << 20))).failure
     with pytest.raises(Exception, match="-include"):
         gather(COPY, "-include other.h")
 

@@ -78,8 +78,8 @@ class Simulation:
             return cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
 
         n = self.n = len(wind)
-        program = cl.Program(context, source).build("-cl-denorms-are-zero")
-        sweep, decay = program.sweep, program.decay
+        self.program = cl.Program(context, source).build("-cl-denorms-are-zero")
+        sweep, decay = self.program.sweep, self.program.decay
         empty = np.zeros((n, n), np.float32)
         shared_wind, gained = upload(wind), upload(emission)
         self.amounts: list[cl.Buffer] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -72,9 +73,15 @@ def expect_parameters(name: str, parameters: list[str]) -> None:
 
 def verify() -> None:
     """Refuse a pyopencl that lacks anything that was asked for."""
+    import pyopencl.cache
     import pyopencl.invoker
 
-    for owner, name in ((pyopencl.invoker, "generate_enqueue_and_set_args"), (cl.Program, "_get_prg")):
+    for owner, name in (
+        (pyopencl.invoker, "generate_enqueue_and_set_args"),
+        (pyopencl.cache, "check_dependencies"),
+        (cl.Program, "_get_prg"),
+        (cl.Program, "_process_build_options"),
+    ):
         if not hasattr(owner, name):
             _missing.append(f"{owner.__name__}.{name}")
     if _missing:
@@ -139,7 +146,10 @@ set_arg_svm = optional("Kernel._set_arg_svm")
 set_objects = original("Kernel._set_arg_multi")
 set_bytes = original("Kernel._set_arg_buf_multi")
 set_numbers = original("Kernel._set_arg_buf_pack_multi")
+clone_kernel = optional("Kernel.clone")
+all_kernels = original("_Program.all_kernels")
 build = original("_Program._build")
+link = original("_Program.link")
 _kernel_source = _required("Kernel._source")
 
 STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
@@ -168,7 +178,37 @@ def error_record(routine: str, code: int, message: str) -> Any:
 
 
 def raw_program(program: Any) -> Any:
-    return program._get_prg()
+    return program if isinstance(program, RawProgram) else program._get_prg()
+
+
+def new_kernel(program: Any, name: str) -> cl.Kernel:
+    """A kernel of our own, which does not keep what we know of its program alive."""
+    kernel = cl.Kernel.__new__(cl.Kernel)
+    make_kernel(kernel, program, name)
+    return kernel
+
+
+def build_options(context: cl.Context, options: Any) -> str:
+    """What pyopencl gives the driver for a build with these options."""
+    return os.fsdecode(cl.Program._process_build_options(context, options)[0])
+
+
+def is_pyopencls_header(path: str) -> bool:
+    return Path(path).resolve().is_relative_to(Path(cl.__file__).resolve().parent)
+
+
+def is_from_binary(raw: Any) -> bool:
+    return raw.kind() == extension.program_kind.BINARY
+
+
+def program_context(program: Any) -> Any:
+    """pyopencl forgets it in a build through its cache, after which the program cannot be built again."""
+    return vars(program).get("_context")
+
+
+def built_program(program: Any) -> Any:
+    """The C++ object of a program, or None while there is none."""
+    return vars(program).get("_prg")
 
 
 def program_source(program: Any) -> str | bytes | None:

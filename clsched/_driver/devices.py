@@ -47,6 +47,12 @@ def starts_without_flush(device: cl.Device) -> bool:
     return sys.platform == "linux" and is_nvidia(device) and "NVIDIA" in device.platform.name
 
 
+def names_printf_in_binaries(device: cl.Device) -> bool:
+    """Tested on these drivers. Others may keep SPIR-V, which has a number for it, or compress their binaries."""
+    is_intels_cpu = "Intel" in device.platform.name and bool(device.type & cl.device_type.CPU)
+    return is_intels_cpu or any(word in device.platform.name for word in ("Portable", "NVIDIA"))
+
+
 def has_unified_memory(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU or device.host_unified_memory)
 

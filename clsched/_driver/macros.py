@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -11,54 +12,77 @@ import pyopencl as cl
 from clsched._driver import calls
 from clsched._errors import Error
 
-_EXTRA_OPTIONS = ("POCL_EXTRA_BUILD_FLAGS", "AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND")
-_ROOM = 256  # bytes for each answer, on average
+# By a word in the platform's name: the variables that add build options, and how the driver's other settings begin.
+_VARIABLES = {
+    "Portable": (["POCL_EXTRA_BUILD_FLAGS"], ("POCL_",)),
+    "AMD": (["AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND"], ("AMD_OCL_", "GPU_", "HSA_")),
+    "Intel": (["InjectApiBuildOptions", "NEO_InjectApiBuildOptions"], ("CL_CONFIG_", "IGC_", "NEO", "OverrideDefault")),
+    "rusticl": ([], ("RUSTICL_",)),
+    "Clover": (["CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS"], ("CLOVER_",)),
+    "Oclgrind": (["OCLGRIND_BUILD_OPTIONS"], ("OCLGRIND_",)),
+    "": (["CLI_AppendBuildOptions"], ()),  # Intel's intercept layer, on any driver
+}
+_AT_IMPORT = dict(os.environ)
 
 
 class DeviceCompiler:
-    """The compilers of the devices that a program was built for."""
+    """The compilers of the devices that a program was built for, in the environment of this moment."""
 
     def __init__(self, context: cl.Context, devices: Sequence[cl.Device]) -> None:
         self._context = context
-        self._devices = list({_model(device): device for device in devices}.values())
+        models = {_model(device): device for device in devices}
+        self._devices = list(models.values())
         self.address_bits: int = devices[0].address_bits
-        self.hidden_options = " ".join(os.environ.get(name, "") for name in _EXTRA_OPTIONS).strip()
-        self.identity = "\n".join(map(_model, self._devices))
+        self.extensions = frozenset(name for device in self._devices for name in _extensions(device))
 
-    def macros(self, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:
-        """What each name expands to, or None where it is not a macro."""
+        rows = [row for word, row in _VARIABLES.items() if word in devices[0].platform.name]
+        self._adding = [name for adding, _ in rows for name in adding]
+        self._prefixes = (*self._adding, *(prefix for _, prefixes in rows for prefix in prefixes))
+        self._settings = self._read_settings(os.environ)
+        self.hidden_options = " ".join(self._settings.get(name, "") for name in self._adding).strip()
+        # A driver may have read its settings at any time since it started.
+        self.identity = repr((list(models), sorted(self.extensions), self._settings, self._read_settings(_AT_IMPORT)))
+
+    def _read_settings(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return {name: environment[name] for name in sorted(environment) if name.startswith(self._prefixes)}
+
+    def print(self, text: str, options: Sequence[str], room: int) -> str:
+        """The value of the string literals that `text` preprocesses to, up to `room` bytes."""
+        if any(os.environ.get(name) != self._settings.get(name) for name in self._adding):
+            raise Error("the build options in the environment have changed since the program was built")
         try:
-            first, *others = (self._ask(device, names, options) for device in self._devices)
+            first, *others = (self._print(device, text, options, room) for device in self._devices)
         except cl.Error as error:
             raise Error(f"the device could not report its macros ({error})") from error
         if any(other != first for other in others):
             raise Error("the program's devices predefine different macros")
         return first
 
-    def _ask(self, device: cl.Device, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]:
-        lines = ["#define CLSCHED_TEXT(x) #x", "#define CLSCHED_VALUE(x) CLSCHED_TEXT(x)"]
-        lines.append("__constant char clsched_answers[] =")
-        for name in names:
-            lines += [f"#ifdef {name}", f"CLSCHED_VALUE(({name}))", "#endif", '"\\n"']
-        room = _ROOM * (len(names) + 4)
-        lines.append(
-            "; __kernel void clsched_macros(__global char *out) {"
-            f" for (int i = 0; i < sizeof(clsched_answers) && i < {room}; i++) out[i] = clsched_answers[i]; }}"
+    def _print(self, device: cl.Device, text: str, options: Sequence[str], room: int) -> str:
+        source = (
+            f"__constant char clsched_answers[] =\n{text}; __kernel void clsched_macros(__global char *clsched_out) {{"
+            f" for (int clsched_at = 0; clsched_at < sizeof(clsched_answers) && clsched_at < {room}; clsched_at++)"
+            " clsched_out[clsched_at] = clsched_answers[clsched_at]; }"
         )
-        program = calls.RawProgram(self._context, "\n".join(lines))
+        program = calls.RawProgram(self._context, source)
         calls.build(program, " ".join(options).encode(), [device])
-        kernel = cl.Kernel(program, "clsched_macros")
-        text = np.zeros(room, np.uint8)
-        out = calls.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=text)
+        kernel = calls.new_kernel(program, "clsched_macros")
+        answer = np.zeros(room, np.uint8)
+        out = calls.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=answer)
         queue = calls.plain_queue(self._context, device)
         calls.set_arg(kernel, 0, out)
         calls.nd_range(queue, kernel, (1,), (1,))
-        calls.read_buffer(queue, out, text)
-        *answers, _ = text.tobytes().decode("latin-1").split("\n")
-        if len(answers) != len(names):
-            raise Error("the device's macros are too long to report")
-        return {name: answer[1:-1].strip() if answer else None for name, answer in zip(names, answers, strict=True)}
+        calls.read_buffer(queue, out, answer)
+        return answer.tobytes().decode("latin-1")
 
 
 def _model(device: cl.Device) -> str:
-    return f"{device.platform.version} {device.name} {device.version} {device.driver_version}"
+    names = (device.platform.name, device.platform.version, device.name, device.version, device.driver_version)
+    return " ".join([*names, device.opencl_c_version, device.profile, str(device.address_bits)])
+
+
+def _extensions(device: cl.Device) -> list[str]:
+    names = device.extensions.split()
+    with contextlib.suppress(cl.Error, AttributeError):  # before OpenCL 3.0 there are no features
+        names += [feature.name for feature in device.opencl_c_features]
+    return names

@@ -16,7 +16,10 @@ cdef enum:
     MEM_WRITE_ONLY = 1 << 1
     MEM_READ_ONLY = 1 << 2
     MEM_USE_HOST_PTR = 1 << 3
+    KERNEL_PROGRAM = 0x1194
+    EVENT_QUEUE = 0x11D0
     EVENT_STATUS = 0x11D3
+    EVENT_CONTEXT = 0x11D4
     PROFILING_QUEUED = 0x1280
     PROFILING_START = 0x1282
     PROFILING_END = 0x1283
@@ -26,6 +29,7 @@ ctypedef int (*Action)(Handle) noexcept nogil
 
 cdef struct Functions:
     Query clGetMemObjectInfo
+    Query clGetKernelInfo
     Query clGetEventInfo
     Query clGetEventProfilingInfo
     Action clRetainEvent

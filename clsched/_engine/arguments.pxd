@@ -37,7 +37,6 @@ cdef class Binding:
     cdef Handle kernel
     cdef tuple arguments
     cdef public object function  # looked up at the first launch on one of our queues
-    cdef public object program  # keeps what is known of it alive
     cdef public bint is_exposed  # native code has the handle, and may set arguments unseen
     cdef bint has_parameters
     cdef unsigned long caller  # the thread that is inside `kernel(queue, ...)`

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
-from clsched._driver import calls
+from clsched._driver import calls, opencl
 from clsched._engine.ring import Ring
 
-_INFO = cl.event_info
 _MAX_COMPLETE = 256
 
 
@@ -25,17 +24,18 @@ class Gates:
 
     def holds_back(self, event: cl.Event) -> bool:
         """Whether a command must wait for this foreign event, as must all after it."""
-        if calls.event_info(event, _INFO.CONTEXT) != self._ring.context:
+        handle = calls.event_handle(event)
+        if opencl.context_of_event(handle) != self._ring.context.int_ptr:
             return True  # for the driver to refuse
         if calls.status(event) == 0:
             calls.event_wait(event)  # a status is no synchronisation point
             if len(self.complete) >= _MAX_COMPLETE:
                 self.complete = {}
             if not isinstance(event, cl.UserEvent):  # a capture must see those
-                self.complete[calls.event_handle(event)] = event
+                self.complete[handle] = event
             return False
         # A fence stands behind native code's commands, and behind what an earlier gate awaits.
-        is_native = calls.event_info(event, _INFO.COMMAND_QUEUE) == self._ring.home
+        is_native = opencl.queue_of_event(handle) == self._ring.home.int_ptr
         return not is_native and event not in self._newest()
 
     def _newest(self) -> list[cl.Event]:

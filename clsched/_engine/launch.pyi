@@ -5,6 +5,7 @@ import pyopencl as cl
 from clsched._kernels.function import Function
 
 def function_of(kernel: cl.Kernel) -> Function: ...
+def kernel_for(function: Function) -> cl.Kernel: ...
 def enqueue_nd_range_kernel(
     queue: cl.CommandQueue,
     kernel: cl.Kernel,

@@ -4,7 +4,9 @@ cimport cython
 from cpython.number cimport PyNumber_Index
 
 from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
-from clsched._engine.arguments cimport LOCAL, MEMORY, OTHER, UNSEEN, VALUE, Argument, Binding, assign, binding_of
+from clsched._engine.arguments cimport (
+    LOCAL, MEMORY, NULL_POINTER, OTHER, UNSEEN, VALUE, Argument, Binding, assign, binding_of,
+)
 from clsched._engine.engine cimport Engine
 from clsched._engine.record cimport (
     CALL, FROM_DECLARE, FROM_FLAG, FROM_MARK, FROM_NOTHING, FROM_SOURCE, LAUNCH, Grid, Record, mix, new_record,
@@ -48,9 +50,15 @@ def function_of(kernel):
         raise BadType(f"expected a pyopencl.Kernel, not {type(kernel).__name__}")
     cdef Binding binding = binding_of(kernel)
     if binding.function is None:
-        binding.program = program_of(kernel)
-        binding.function = binding.program.function(kernel)
+        binding.function = program_of(kernel).function(kernel)
     return binding.function
+
+
+def kernel_for(function):
+    """A new kernel that is launched as the function's others are."""
+    kernel = function.new_kernel()
+    binding_of(kernel).function = function
+    return kernel
 
 
 cdef int _use(Record record, Binding binding, Rule rule, Argument argument, int index) except -1:
@@ -91,6 +99,8 @@ cdef int _read_arguments(Record record, Binding binding, Launcher launcher) exce
             record.fence = "it takes a device queue"
         elif argument.sort == OTHER or (argument.sort == VALUE and rule.is_memory and not launcher.is_opaque):
             record.fence = f"{launcher.labels[index]} is a raw handle or address"
+        elif argument.sort == NULL_POINTER and rule.is_memory:
+            record.is_opaque = True  # with an address for an index, it reaches any SVM
 
         record.shape = mix(record.shape, argument.sort)
         if argument.sort == UNSEEN or argument.sort == OTHER:
@@ -214,8 +224,8 @@ cdef object _launch(
     if engine.needs_details:
         record.detail = _detail(record, binding, has_grid)
 
-    if launcher.kernel is None and engine.accepted.count(record.shape):
-        own = Kernel(function.program_handle, function.name)
+    if launcher.kernel is None and engine.accepted.count(record.shape) and function.can_be_copied:
+        own = function.new_kernel()
         handle = calls.kernel_handle(own)
         if launcher.kernel is None:  # unless another thread was quicker
             launcher.kernel, launcher.handle = own, <Handle><size_t>handle

@@ -17,7 +17,6 @@ from clsched._engine.ring import Ring
 from clsched._engine.statistics import Statistics
 from clsched._engine.watcher import Watcher
 from clsched._errors import Error, warn
-from clsched._kernels import programs
 from clsched._memory.staging import Staging
 
 WATCH_ALL: list[Watcher] = []
@@ -102,7 +101,6 @@ def _on_collection(phase: str, info: dict[str, int]) -> None:
         for engine in engines():
             engine.shed()
         _drop_idle()
-        programs.sweep()
 
 
 def _park_all() -> None:

@@ -79,7 +79,9 @@ cdef class Record:
             self.fresh_bytes += memory.size if memory.parent is None else 0
             if memory.size >= LARGE or memory.kind == IMAGE or memory.parent is not None:
                 self.is_plain = False  # the driver may only now find fault with it
-        if memory.kind == PIPE:
+        if memory.is_unplaced:
+            self.fence = "it takes a view whose parent cannot be found"
+        elif memory.kind == PIPE:
             self.fence = "it takes a pipe"
         elif memory.kind == SVM:
             self.uses_svm = True

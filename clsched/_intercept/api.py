@@ -15,6 +15,7 @@ from clsched._driver import calls
 from clsched._engine.launch import function_of
 from clsched._errors import BadType, BadValue
 from clsched._intercept.patching import patch
+from clsched._kernels import programs
 from clsched._memory import marks
 from clsched._memory.pinned import pinned_array
 
@@ -51,6 +52,7 @@ class Parameter(marks.Parameter):
 def declare(kernel: cl.Kernel, accesses: Mapping[Any, Access | str]) -> None:
     """Say how arguments, by name or index, are used. It holds for that function of that program."""
     function_of(kernel).declare(accesses)
+    programs.spread(kernel)
 
 
 def kernel_access(kernel: cl.Kernel) -> dict[int, Access]:

@@ -1,4 +1,4 @@
-"""Sends pyopencl's argument setters and launches to the engine, and notes each program as it is built."""
+"""Sends pyopencl's argument setters and launches to the engine."""
 
 from __future__ import annotations
 
@@ -26,21 +26,10 @@ def _int_ptr(kernel: cl.Kernel) -> int:
     return calls.kernel_handle(kernel)
 
 
-def _noting_source(build: Callable[..., Any]) -> Callable[..., Any]:
-    """Read a program's headers as it is built: they may be edited or gone by its first launch."""
-
-    @functools.wraps(build)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = build(self, *args, **kwargs)
-        programs.register(calls.raw_program(self), calls.program_source(self), just_built=True)
-        return result
-
-    return wrapper
-
-
 def _make_kernel(kernel: Any, *args: Any, **kwargs: Any) -> None:
     calls.make_kernel(kernel, *args, **kwargs)
     kernel._clsched_types = (None,) * kernel.num_args
+    programs.note_kernel(kernel, calls.raw_program(args[0]))
 
 
 def _set_invokers(kernel: Any, enqueue: Any, set_args: Any) -> None:
@@ -92,5 +81,4 @@ def patch() -> None:
     if calls.set_arg_svm is not None:
         calls.set_arg_svm.redirect(arguments.set_arg)
     calls.kernel_handle.redirect(_int_ptr)
-    cl.Program.build = _noting_source(cl.Program.build)  # type: ignore[method-assign]
     calls.wrap_invoker_maker(_noting_types)

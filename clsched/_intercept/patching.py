@@ -10,7 +10,7 @@ import pyopencl as cl
 from clsched._driver import arrays as array_answers
 from clsched._driver import calls
 from clsched._engine import process
-from clsched._intercept import allocators, arrays, commands, events, kernels, maps
+from clsched._intercept import allocators, arrays, builds, commands, events, kernels, maps
 
 _lock = threading.Lock()
 _is_patched = False
@@ -57,7 +57,7 @@ def patch() -> None:
         calls.finish.redirect(_finish)
         calls.finalize.redirect(_finalize)
         calls.queue_info.redirect(_get_info)
-        for part in (allocators, array_answers, arrays, commands, events, kernels, maps):
+        for part in (allocators, array_answers, arrays, builds, commands, events, kernels, maps):
             part.patch()
         process.attach()
         _is_patched = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import logging
 from collections.abc import Mapping
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pyopencl as cl
 
 from clsched._core.access import Access
-from clsched._errors import BadType, BadValue, warn
+from clsched._driver import calls
+from clsched._errors import BadType, BadValue, Error, warn
 from clsched._kernels.inference.report import Argument, KernelReport
 
 if TYPE_CHECKING:
@@ -25,7 +27,9 @@ class Function:
     """One kernel function of one program. It does not refer to its Program, so that the two form no cycle."""
 
     def __init__(self, program: Program, kernel: cl.Kernel) -> None:
-        self.program_handle = program.handle
+        self._program_handle = program.handle
+        self._template = _blank_copy(kernel) if program.handle is None else None
+        self.can_be_copied = program.handle is not None or self._template is not None
         self.serial = next(_serials)
         self.launcher: Any = None  # the engine's digest of all this, with a kernel of its own; dropped at will
         self.name: str = kernel.function_name
@@ -46,7 +50,15 @@ class Function:
             log.info("kernel %s is a fence: it %s", self.name, self.beyond)
         self.memory = [index for index, argument in enumerate(self.arguments) if argument.is_memory]
         required: Any = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
-        self.has_required_group = any(any(kernel.get_work_group_info(required, device)) for device in program.devices)
+        sizes = [kernel.get_work_group_info(required, device) for device in program.devices]
+        self.has_required_group = not sizes or any(map(any, sizes))
+
+    def new_kernel(self) -> cl.Kernel:
+        if self._program_handle is not None:
+            return calls.new_kernel(self._program_handle, self.name)
+        if self._template is None:
+            raise Error(f"kernel {self.name} cannot be copied: keep its Program, or build it after making the queue")
+        return calls.clone_kernel(self._template)
 
     def access(self, index: int) -> Access:
         return self.declared.get(index) or self.arguments[index].access or Access.READ_WRITE
@@ -86,6 +98,18 @@ class Function:
         if not self.arguments[index].is_memory:
             raise BadValue(f"kernel {self.name}: {self.labels[index]} is not global memory or an image")
         return index
+
+
+def _blank_copy(kernel: cl.Kernel) -> cl.Kernel | None:
+    """A kernel to copy when its program is gone. It must name no buffer, since that may go too."""
+    try:
+        copy = calls.clone_kernel and calls.clone_kernel(kernel)
+    except cl.Error:  # before OpenCL 2.1
+        return None
+    for index in range(kernel.num_args if copy else 0):
+        with contextlib.suppress(cl.Error):  # it is no buffer
+            calls.set_arg_null(copy, index)
+    return copy
 
 
 def _as_access(access: Any) -> Access:

@@ -1,129 +1,133 @@
-"""What is known of each built program, whichever object names it."""
+"""What is known of each built program, whichever object names it.
+
+pyopencl's programs and kernels hold it, as `_clsched_program`, so it lives exactly as long as one of them does.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import os
-import re
-import time
+import gc
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import pyopencl as cl
 
-from clsched._driver import calls
-from clsched._driver.macros import DeviceCompiler
+from clsched._driver import calls, devices, opencl
+from clsched._kernels import origins
 from clsched._kernels.function import Function
 from clsched._kernels.inference.report import CannotTell, ProgramReport
-from clsched._kernels.inference.source import MAIN, Source, gather
-
-_IMPORTED_AT = time.time()
+from clsched._kernels.origins import Build, Origin
 
 
 class Program:
-    """Holds its cl_program, so that the handle cannot come to mean another."""
+    """Holds its cl_program, so that the handle cannot come to mean another. Without one, its kernels see to that."""
 
-    def __init__(self, handle: Any, text: str | bytes | None, *, just_built: bool) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, built_for: Sequence[cl.Device], origin: Origin) -> None:
+        self.handle, self.devices, self.origin = handle, built_for, origin
         self.functions: dict[str, Function] = {}
-        self.devices = [device for device in handle.get_info(cl.program_info.DEVICES) if self._is_built(device)]
-        self._compiler = DeviceCompiler(handle.get_info(cl.program_info.CONTEXT), self.devices)
-        self._source: Source | str = "its source is not available (it came from a binary, SPIR-V or link)"
-        options = {self._build_info(device, "OPTIONS") for device in self.devices}
-        try:
-            if len(options) > 1:
-                raise CannotTell("it was built with other options for each device")
-            if text:
-                (flags,) = options
-                source = gather(text, f"{flags} {self._compiler.hidden_options}")
-                edited = [path for path in source.files if path != MAIN and os.path.getmtime(path) > _IMPORTED_AT]
-                if edited and not just_built and not self._builds_the_same(text, flags):
-                    raise CannotTell(f"{edited[0]} may have changed since the program was built")
-                self._source = source
-        except (CannotTell, OSError) as reason:
-            self._source = str(reason)
+        self.has_all_holders = False
 
     def function(self, kernel: cl.Kernel) -> Function:
         name = kernel.function_name
         return self.functions.get(name) or self.functions.setdefault(name, Function(self, kernel))
 
-    def _build_info(self, device: cl.Device, name: str) -> Any:
-        return self.handle.get_build_info(device, getattr(cl.program_build_info, name))
-
-    def _builds_the_same(self, text: str | bytes, options: str) -> bool:
-        """For a build that we did not see, from headers that are newer than we are."""
-        again = calls.RawProgram(self.handle.get_info(cl.program_info.CONTEXT), text)
-        try:
-            calls.build(again, options.encode(), self.devices)
-            return again.get_info(cl.program_info.BINARIES) == self.handle.get_info(cl.program_info.BINARIES)
-        except cl.Error:
-            return False
-
-    def _is_built(self, device: cl.Device) -> bool:
-        return self._build_info(device, "STATUS") == 0
-
     @functools.cached_property
     def report(self) -> ProgramReport:
-        from clsched._kernels.inference.analyse import analyse
-
-        if isinstance(self._source, str):
-            return ProgramReport(failure=self._source)
-        return analyse(self._source, self._compiler)
+        try:
+            return self.origin.examine()
+        except (cl.Error, OSError) as error:
+            return ProgramReport.unread(f"it could not be examined: {error}")
 
     @functools.cached_property
     def hidden_state(self) -> str | None:
-        """For kernels that the analysis did not follow: what else shows that they reach past their arguments."""
-        if self.report.beyond:
-            return self.report.beyond
-        for device in self.devices:
+        """For kernels that the analysis did not follow: what shows that they reach past their arguments."""
+        for device in () if self.report.beyond else self.devices:
             with contextlib.suppress(cl.Error, AttributeError):  # before OpenCL 2.0 there are none
-                if self._build_info(device, "GLOBAL_VARIABLE_TOTAL_SIZE"):
+                if self.handle.get_build_info(device, cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE):
                     return "may use a program-scope variable"
-        if isinstance(self._source, Source):
-            return None
-        try:
-            code = self.handle.get_info(cl.program_info.BINARIES)
-        except cl.Error:
-            return "has neither source nor binary to inspect"
-        # PoCL names its printf buffer in every binary.
-        return "may call printf" if any(re.search(rb"printf(?!_buffer)", part) for part in code) else None
+        return self.report.beyond
 
 
 _programs: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
-_kept: set[Program] = set()  # until only we hold their cl_program; a kernel that we have met keeps its own
-_sweep_at = 16
 
 
-def register(handle: Any, text: str | bytes | None, *, just_built: bool) -> Program:
-    own = calls.RawProgram.from_int_ptr(handle.int_ptr)
-    program = _programs[own.int_ptr] = Program(own, text, just_built=just_built)
-    _kept.add(program)
-    if len(_kept) >= _sweep_at:
-        sweep()
+def _register(raw: Any, text: str | bytes | None, build: Build | None = None, origin: Origin | None = None) -> Program:
+    """`raw` is a C++ program that the caller holds."""
+    handle = calls.RawProgram.from_int_ptr(raw.int_ptr)
+    built_for = [
+        device
+        for device in handle.get_info(cl.program_info.DEVICES)
+        if handle.get_build_info(device, cl.program_build_info.STATUS) == 0
+    ]
+    try:
+        if origin is None and (text := text or _source_in_driver(handle)):
+            origin = origins.FromSource(handle, built_for, text, build)
+        elif origin is None and (calls.is_from_binary(raw) or all(map(devices.is_nvidia, built_for))):
+            origin = origins.FromBinary(handle, built_for)
+    except (CannotTell, cl.Error, OSError) as reason:
+        origin = Origin(str(reason))
+    program = _programs[raw.int_ptr] = raw._clsched_program = Program(handle, built_for, origin or Origin())
     return program
 
 
-def sweep() -> None:
-    """Let go of the programs that only we hold."""
-    global _sweep_at
-    for program in list(_kept):
-        for function in list(program.functions.values()):
-            function.launcher = None  # its kernel holds the program too
-        if program.handle.get_info(cl.program_info.REFERENCE_COUNT) <= 1:
-            _kept.discard(program)
-    _sweep_at = 2 * len(_kept) + 16
-
-
-def program_of(kernel: cl.Kernel) -> Program:
-    handle = calls.raw_program(kernel.program)
-    return _programs.get(handle.int_ptr) or register(handle, _source_of(kernel, handle), just_built=False)
-
-
-def _source_of(kernel: cl.Kernel, handle: Any) -> str | bytes | None:
-    """For a program built before we listened. After a hit in pyopencl's cache only the kernel knows."""
-    if source := calls.kernel_source(kernel):
-        return source
+def _source_in_driver(handle: Any) -> str | None:
     with contextlib.suppress(cl.Error, UnicodeDecodeError):
         return handle.get_info(cl.program_info.SOURCE)
     return None
+
+
+def before_build(raw: Any) -> None:
+    """A driver builds no program again while it has kernels, so ours must go."""
+    program = raw and _programs.get(raw.int_ptr)
+    for function in list(program.functions.values()) if program else ():
+        function.launcher = None
+
+
+def note_build(raw: Any, text: str | bytes | None, build: Build, origin: Origin | None = None) -> None:
+    """Headers are read at once: they may be edited or gone by the first launch."""
+    program = _register(raw, text, build, origin)
+    program.has_all_holders = True
+    if program.origin.needs_headers_now:
+        origin, program.origin = program.origin, Origin("the reading of its headers was interrupted")
+        program.report = Program(program.handle, program.devices, origin).report
+
+
+def note_link(raw: Any, parts: Sequence[Any]) -> None:
+    known = [_programs.get(part.int_ptr) for part in parts]
+    _register(raw, None, origin=origins.FromParts(known) if all(known) else None).has_all_holders = True
+
+
+def note_kernel(kernel: Any, raw: Any) -> None:
+    program = _programs.get(raw.int_ptr) or _register(raw, calls.kernel_source(kernel))
+    kernel._clsched_program = raw._clsched_program = program
+
+
+def _program_handle(kernel: Any) -> int:
+    return opencl.program_of_kernel(calls.kernel_handle(kernel))
+
+
+def program_of(kernel: Any) -> Program:
+    """The kernel holds it from now on."""
+    handle = _program_handle(kernel)
+    program = _programs.get(handle)
+    if program is None:  # it was built before we listened, and only the kernel leads to it
+        try:
+            program = _register(calls.RawProgram.from_int_ptr(handle), calls.kernel_source(kernel))
+        except cl.Error:
+            program = _programs[handle] = Program(None, [], origins.GONE)
+    kernel._clsched_program = program
+    return program
+
+
+def spread(kernel: cl.Kernel) -> None:
+    """Let the objects that were made before we listened hold the kernel's program too, so that declarations last."""
+    program, handle = program_of(kernel), _program_handle(kernel)
+    for found in () if program.has_all_holders else gc.get_objects():
+        is_kernel = type(found) is cl.Kernel
+        if (is_kernel or type(found) is calls.RawProgram) and handle == (
+            _program_handle(found) if is_kernel else found.int_ptr
+        ):
+            found._clsched_program = program
+    program.has_all_holders = True

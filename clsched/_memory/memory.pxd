@@ -28,6 +28,7 @@ cdef class Memory:
     cdef readonly uint64_t born, died  # on a clock that only orders these moments; 0 while it lives
     cdef public bint synchronises  # SVM through which a kernel and the host may signal with atomics
     cdef public object views  # keeps the storage's entry in `VIEWED` alive
+    cdef bint is_unplaced  # a view of storage that the driver does not name
     cdef bint is_used  # by a command that the driver took
 
 cdef dict viewed

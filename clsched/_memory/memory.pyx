@@ -122,7 +122,11 @@ cdef Memory _describe_object(object value, Memory parent):
     driver.clGetMemObjectInfo(handle, opencl.MEM_ASSOCIATED_MEMOBJECT, sizeof(Handle), &below, NULL)
     memory.kind = BUFFER if kind == opencl.MEM_OBJECT_BUFFER else PIPE if isinstance(value, cl.Pipe) else IMAGE
     if parent is None and (below != NULL or memory.kind == IMAGE):
-        under = value.associated_memobject or _buffer_under(value)
+        try:
+            under = value.associated_memobject or _buffer_under(value)
+        except cl.Error:  # Intel's runtime disowns a parent that the program has dropped
+            memory.is_unplaced = True
+            return memory
         parent = None if under is None else describe(under)
     if parent is not None:
         _make_view(memory, parent, value)

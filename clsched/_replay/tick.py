@@ -14,7 +14,7 @@ from clsched._engine import arguments
 from clsched._engine.details import Launch, MemoryArgument, ParameterArgument
 from clsched._engine.engine import Engine
 from clsched._engine.event import Number, event_for, ticket_of
-from clsched._engine.launch import enqueue_nd_range_kernel
+from clsched._engine.launch import enqueue_nd_range_kernel, kernel_for
 from clsched._engine.transfer import transfer
 from clsched._errors import BadType, BadValue, Error
 from clsched._memory.marks import Mark
@@ -59,7 +59,7 @@ class Tick:
         detail = command.detail
         if not isinstance(detail, Launch):
             return functools.partial(_transfer, self._queue._clsched, detail.entry, operands)
-        kernel = cl.Kernel(detail.function.program_handle, detail.function.name)
+        kernel = kernel_for(detail.function)
         for index, value in operands.items():
             if isinstance(value, ParameterArgument):
                 arguments.set_numbers(kernel, (index, value.type_char, value.parameter))

@@ -2,98 +2,142 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
-import re
-from collections.abc import Sequence
-from typing import Protocol
+import traceback
+from collections.abc import Iterator
+
+import attrs
 
 from clsched._errors import Error
-from clsched._kernels.inference import cache, clang, kernels
-from clsched._kernels.inference.prelude import prelude
-from clsched._kernels.inference.report import CannotTell, ProgramReport
-from clsched._kernels.inference.source import MAIN, Source, conditional_names, mentions_printf
+from clsched._kernels.inference import cache, clang, headers, kernels, predefined, prelude
+from clsched._kernels.inference.names import Names, is_askable
+from clsched._kernels.inference.predefined import Compiler
+from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
+from clsched._kernels.inference.scan import Scan, scan
+from clsched._kernels.inference.source import MAIN, Source, check_size
+from clsched._kernels.inference.unit import Unit, parse
 
 _FLAGS = (
     "-x cl -cl-no-stdinc -nostdinc -Xclang -fdeclare-opencl-builtins -ferror-limit=0 -fno-spell-checking "
-    "-Wno-everything -Werror=implicit-function-declaration -Werror=implicit-int -Werror=int-conversion"
+    "-Wno-everything -Werror=implicit-function-declaration -Werror=implicit-int -Werror=int-conversion "
+    "-Werror=initializer-overrides"
 )
 
-
-class Compiler(Protocol):
-    """The device's side of the story."""
-
-    address_bits: int
-    identity: str
-
-    def macros(self, names: Sequence[str], options: Sequence[str]) -> dict[str, str | None]: ...
+log = logging.getLogger("clsched")
 
 
 def analyse(source: Source, compiler: Compiler) -> ProgramReport:
-    has_headers = len(source.files) > 1
-    key = cache.key(source.files, source.options, has_headers and source.directory, compiler.identity)
-    if (cached := cache.load(key)) is not None:
-        return ProgramReport.from_json(cached)
+    """Any fault of ours means that we cannot tell. What a signal's handler raises is the program's, and passes."""
     try:
-        report = _parse(source, compiler)
-    except (CannotTell, Error) as reason:  # may pass, like a busy device, so it is not cached
-        return ProgramReport(failure=str(reason), beyond=_may_print(source))
-    if report.failure is None:  # an error may be a missing header, which the key does not cover
-        cache.store(key, report.to_json())
+        return _recall_or_parse(source, compiler)
+    except clang.Interrupted as carrier:
+        interruption = carrier.__cause__ or carrier
+    except (CannotTell, Error) as reason:
+        return ProgramReport.unread(str(reason))
+    except Exception as error:
+        if _is_from_a_handler(error):
+            raise
+        log.debug("the analysis failed", exc_info=True)
+        return ProgramReport.unread(f"the analysis failed with {error!r}")
+    raise interruption
+
+
+def _is_from_a_handler(error: Exception) -> bool:
+    """A signal's handler is given the frame that it interrupts."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, callee in zip(frames, frames[1:], strict=False):  # noqa: RUF007
+        given = list(callee.f_locals.values())
+        given += [item for value in given if type(value) is tuple for item in value]
+        if any(value is caller for value in given):
+            return True
+    return False
+
+
+def _recall_or_parse(source: Source, compiler: Compiler) -> ProgramReport:
+    key = cache.key(source.text, source.options, source.may_include and source.directory, compiler.identity)
+    if (cached := cache.load(key)) is not None:
+        report = ProgramReport.from_json(cached)
+        if headers.are_unchanged(report.headers):
+            return report
+    report = _parse(source, compiler)
+    cache.store(key, report.to_json())
     return report
 
 
-def _may_print(source: Source) -> str | None:
-    return "may call printf" if mentions_printf(source) else None
-
-
 def _parse(source: Source, compiler: Compiler) -> ProgramReport:
-    options = source.options
-    main, preamble = (os.path.join(source.directory, name) for name in (MAIN, "<prelude>"))
-    files = {main if name == MAIN else name: text for name, text in source.files.items()}
-    files[preamble] = (prelude() + _device_macros(source, compiler)).encode("latin-1")
-    arguments = [*_FLAGS.split(), "-target", "spir64" if compiler.address_bits == 64 else "spir"]
-    arguments += ["-include", preamble, *options.macros]
-    arguments += [f"-I{folder}" for folder in (*options.include_dirs, source.directory)]
-
-    # Without -cl-std the standard says 1.2, and some drivers take a later version all the same.
-    failed = []
-    for standard in [options.standard] if options.standard else ["CL1.2", "CL3.0"]:
-        with clang.parse(main, files, [*arguments, f"-cl-std={standard}"]) as unit:
-            for header in unit.headers:
-                if os.path.normpath(header) not in files:
-                    raise CannotTell(f"{header} is included in a way that the analysis does not follow")
-            if unit.error is None:
-                return kernels.follow(unit)
-            failure = f"clang reports {unit.error.replace(main + ':', 'line ')}"
-            if unit.is_cut_short:
-                raise CannotTell(failure)
-            failed.append(kernels.signatures(unit, failure, _may_print(source)))
-    return next((report for report in failed if report.beyond), failed[0])
+    program = _Program(source, compiler)
+    while True:
+        program.preprocess()
+        report, puzzling = program.follow()
+        if puzzling <= program.asked:
+            return attrs.evolve(report, headers=program.headers)
+        program.asked |= puzzling  # they may be macros of the device's
 
 
-def _device_macros(source: Source, compiler: Compiler) -> str:
-    """Directives that make the names in conditionals mean to clang what they mean to the device."""
-    names = conditional_names(source)
-    if not names:
-        return ""
-    key = cache.key("macros", compiler.identity, source.options.for_device)
-    known = cache.load(key) or {}
-    if unknown := [name for name in names if name not in known]:
-        known |= compiler.macros(unknown, source.options.for_device)
-        cache.store(key, known)
+class _Program:
+    """The device's macros decide which headers are read, and those decide which macros matter."""
 
-    from_options = {re.split(r"[=(]", option[2:])[0] for option in source.options.macros}
-    lines = []
-    for name in names:
-        value = known[name]
-        if name in from_options:
-            if value is not None:
-                raise CannotTell(f"both the build options and the device define {name}")
-        elif value is None:
-            lines.append(f"#undef {name}")
-        elif not value.isidentifier():
-            lines.append(f"#undef {name}\n#define {name} {value}")
-        else:
-            # The device's name for a builtin, or a function-like macro. Either counts as 0 in a conditional.
-            lines.append(f"#ifndef {name}\n#define {name} {name}\n#endif")
-    return "\n".join(lines) + "\n"
+    def __init__(self, source: Source, compiler: Compiler) -> None:
+        self._source, self._compiler = source, compiler
+        self._main, self._defines, self._prelude = (
+            os.path.join(source.directory, name) for name in (MAIN, "<options>", "<prelude>")
+        )
+        self._given = {self._main: source.text, self._defines: os.fsencode(source.options.directives())}
+        # Without -cl-std the standard says 1.2, and some drivers take a later version all the same.
+        self._standards = [source.options.standard] if source.options.standard else ["CL1.2", "CL3.0"]
+        self._scans: dict[bytes, Scan] = {}
+        self._directives = "\n"
+        self._contents: dict[str, bytes] = {}
+        self._effect: str | None = None
+        self.asked: set[str] = set()
+        self.headers: tuple[Header, ...] = ()
+
+    @contextlib.contextmanager
+    def _parse(self, standard: str, *, outline: bool = False) -> Iterator[Unit]:
+        files = self._given | {self._prelude: (prelude.text() + self._directives).encode("latin-1")}
+        arguments = [*_FLAGS.split(), "-target", "spir64" if self._compiler.address_bits == 64 else "spir"]
+        arguments += ["-include", self._defines, "-include", self._prelude, *self._source.options.for_clang]
+        arguments += [f"-cl-std={standard}", *(f"-I{folder}" for folder in headers.folders(self._source))]
+        with parse(self._main, files, arguments, outline=outline) as unit:
+            yield unit
+
+    def _scan(self, unit: Unit, path: str, content: bytes) -> Scan:
+        if content not in self._scans:
+            self._scans[content] = scan(content, *unit.tokens(path, len(content)))
+        return self._scans[content]
+
+    def preprocess(self) -> None:
+        """Until the device has answered for every name that matters in the files that its answers lead to."""
+        options, before = self._source.options, None
+        while self._directives != before:
+            with self._parse(self._standards[0], outline=True) as unit:
+                includes = unit.includes()
+                self._contents = {include.path: unit.content(include.path) for include in includes if include.path}
+                check_size(len(self._source.text) + sum(map(len, self._contents.values())))
+                scans = [self._scan(unit, *file) for file in (self._given | self._contents).items()]
+                names = Names(scans, unit.predefined() | predefined.STANDARD | self._compiler.extensions)
+            self.asked |= names.tested | names.computed | (names.pasted - prelude.unpasteable())
+            answers = predefined.ask(self._compiler, options, self.asked)
+            before, self._directives = self._directives, predefined.directives(answers, options, names.macros)
+        names.check(answers)
+        if includes and not self._source.may_include:
+            raise CannotTell(f"{includes[0].name} is included in a way that the analysis does not follow")
+        self.headers, self._effect = headers.describe(self._source, includes, self._contents), names.unseen_effect()
+
+    def follow(self) -> tuple[ProgramReport, set[str]]:
+        """The verdicts, and the names at which clang found errors."""
+        failed, puzzling = [], set()
+        for standard in self._standards:
+            with self._parse(standard) as unit:
+                failure = unit.error and f"clang reports {unit.error.replace(self._main + ':', 'line ')}"
+                if unit.is_cut_short:
+                    raise CannotTell(failure)
+                if any(unit.content(path) != content for path, content in self._contents.items()):
+                    raise CannotTell("a header is being changed")
+                if failure is None:
+                    return kernels.follow(unit, self._effect), set()
+                failed.append(kernels.signatures(unit, failure, self._effect))
+                puzzling |= set(filter(is_askable, unit.words_in_error())) - prelude.unpasteable()
+        return next((report for report in failed if report.beyond), failed[0]), puzzling

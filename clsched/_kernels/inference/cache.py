@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import json
 import logging
 from pathlib import Path
@@ -19,9 +20,10 @@ log = logging.getLogger("clsched")
 
 @functools.cache
 def _code_version() -> bytes:
-    """An answer is only as good as the code that gave it."""
+    """An answer is only as good as the code that gave it, so no release trusts another's."""
     files = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+    libclang = importlib.metadata.version("libclang").encode()
+    return hashlib.sha256(libclang + b"".join(file.read_bytes() for file in files)).digest()
 
 
 def key(*parts: object) -> str:

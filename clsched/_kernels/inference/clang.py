@@ -6,35 +6,37 @@ library is used.
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import os
-from collections.abc import Iterator, Sequence
-from ctypes import POINTER, byref, c_char_p, c_int, c_longlong, c_uint, c_ulong, c_void_p
+import threading
+from collections.abc import Callable
+from ctypes import POINTER, byref, c_char_p, c_int, c_longlong, c_size_t, c_uint, c_ulong, c_void_p
 from typing import Any
 
+from clsched._kernels.inference.guard import Guarded
 from clsched._kernels.inference.report import CannotTell
 
 # CXCursorKind
-UNION, FUNCTION, VARIABLE = 3, 8, 9
-FIRST_EXPRESSION = IMPLICIT = 100
-NAME, MEMBER, CALL, BLOCK = 101, 102, 103, 105
-LITERALS = range(106, 111)
-PARENS, UNARY, SUBSCRIPT, BINARY, COMPOUND_ASSIGN, CONDITIONAL, CAST = range(111, 118)
-STATEMENT_EXPRESSION, SIZEOF = 121, 136
-FIRST_STATEMENT, RETURN, ASM, FIRST_ATTRIBUTE = 200, 214, 215, 400
+STRUCT, UNION, ENUM, FIELD, ENUM_CONSTANT, FUNCTION, VARIABLE, PARAMETER = 2, 3, 5, 6, 7, 8, 9, 10
+TYPEDEF, STATIC_ASSERT = 20, 602
+REFERENCES = (43, 47, 48)  # to a type, a member and a label
+EXPRESSIONS = range(100, 200)
+UNNAMED = 100  # every expression for which libclang has no kind; most are implicit casts
+NAME, MEMBER, CALL, INTEGER = 101, 102, 103, 106
+LITERALS = frozenset((*range(106, 111), 130))
+PARENS, UNARY, SUBSCRIPT, BINARY, COMPOUND_ASSIGN, CONDITIONAL, CAST, COMPOUND_LITERAL, LIST = range(111, 120)
+STATEMENT_EXPRESSION, GENERIC, SIZEOF = 121, 122, 136
+UNNAMED_STATEMENT, RETURN, ASM = 200, 214, 215
+STATEMENTS = frozenset((*range(201, 211), 212, 213, RETURN, 230, 231))  # those of C, without the indirect goto
+ATTRIBUTES = range(400, 500)
+MACRO, INCLUDE = 501, 503
 
-# CXTypeKind
-VOID, BOOL, POINTER_TYPE, BLOCK_POINTER, RECORD, PIPE, ATOMIC = 2, 3, 101, 102, 105, 120, 177
-ARRAYS = frozenset((112, 114, 115))
-IMAGES = range(121, 157)
-SAMPLER, DEVICE_QUEUE = 157, 159
-
-# CXUnaryOperatorKind, CXBinaryOperatorKind, CX_StorageClass
+# CXUnaryOperatorKind, CXBinaryOperatorKind, CX_StorageClass, CXTokenKind
 INCREMENTS, ADDRESS_OF, DEREFERENCE, LAST_ARITHMETIC_UNARY = range(1, 5), 5, 6, 10
 ADD, SUBTRACT, ASSIGN, COMMA = 6, 7, 22, 33
 EXTERN, STATIC = 2, 3
+KEYWORD, IDENTIFIER, COMMENT = 1, 2, 4
 
 
 class Cursor(ctypes.Structure):
@@ -55,24 +57,32 @@ class _Location(ctypes.Structure):
     _fields_ = (("pointers", c_void_p * 2), ("offset", c_uint))
 
 
-class _File(ctypes.Structure):
+class _Range(ctypes.Structure):
+    _fields_ = (("pointers", c_void_p * 2), ("start", c_uint), ("end", c_uint))
+
+
+class Token(ctypes.Structure):
+    """Within one file, locations differ as byte offsets do."""
+
+    _fields_ = (("kind", c_uint), ("location", c_uint), ("length", c_uint), ("unused", c_uint), ("data", c_void_p))
+
+
+class File(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("contents", c_char_p), ("length", c_ulong))
 
 
 _Visitor = ctypes.CFUNCTYPE(c_int, Cursor, Cursor, ctypes.py_object)
 _FieldVisitor = ctypes.CFUNCTYPE(c_int, Cursor, ctypes.py_object)
-_IncludeVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, ctypes.py_object)
 
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "createIndex": (c_void_p, c_int, c_int),
-    "disposeIndex": (None, c_void_p),
     "parseTranslationUnit": (
         c_void_p,
         c_void_p,
         c_char_p,
         POINTER(c_char_p),
         c_int,
-        POINTER(_File),
+        POINTER(File),
         c_uint,
         c_uint,
     ),
@@ -82,7 +92,17 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "getDiagnostic": (c_void_p, c_void_p, c_uint),
     "getDiagnosticSeverity": (c_int, c_void_p),
     "formatDiagnostic": (_String, c_void_p, c_uint),
-    "getInclusions": (None, c_void_p, _IncludeVisitor, ctypes.py_object),
+    "getDiagnosticLocation": (_Location, c_void_p),
+    "getIncludedFile": (c_void_p, Cursor),
+    "getFile": (c_void_p, c_void_p, c_char_p),
+    "getFileContents": (c_void_p, c_void_p, c_void_p, POINTER(c_size_t)),
+    "getLocationForOffset": (_Location, c_void_p, c_void_p, c_uint),
+    "getRange": (_Range, _Location, _Location),
+    "tokenize": (None, c_void_p, _Range, POINTER(POINTER(Token)), POINTER(c_uint)),
+    "disposeTokens": (None, c_void_p, POINTER(Token), c_uint),
+    "getTokenSpelling": (_String, c_void_p, Token),
+    "Cursor_getTranslationUnit": (c_void_p, Cursor),
+    "Cursor_getMangling": (_String, Cursor),
     "getFileName": (_String, c_void_p),
     "getCString": (c_char_p, _String),
     "disposeString": (None, _String),
@@ -98,6 +118,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "Cursor_getNumArguments": (c_int, Cursor),
     "Cursor_getArgument": (Cursor, Cursor, c_uint),
     "Cursor_getStorageClass": (c_int, Cursor),
+    "Cursor_isVariadic": (c_uint, Cursor),
     "Cursor_Evaluate": (c_void_p, Cursor),
     "EvalResult_getKind": (c_int, c_void_p),
     "EvalResult_getAsLongLong": (c_longlong, c_void_p),
@@ -108,21 +129,40 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "getPointeeType": (Type, Type),
     "getArrayElementType": (Type, Type),
     "getTypeDeclaration": (Cursor, Type),
-    "getResultType": (Type, Type),
+    "getArraySize": (c_longlong, Type),
+    "getAddressSpace": (c_uint, Type),
+    "isConstQualifiedType": (c_uint, Type),
+    "getCursorResultType": (Type, Cursor),
     "isInvalidDeclaration": (c_uint, Cursor),
     "Type_getValueType": (Type, Type),
     "Type_visitFields": (c_uint, Type, _FieldVisitor, ctypes.py_object),
 }
 
 
+_NO_HANDLERS = "LIBCLANG_DISABLE_CRASH_RECOVERY"
+
+
 class _Library:
     """`api.name` is `clang_name`."""
+
+    lock = threading.RLock()  # for the index
 
     @functools.cached_property
     def _library(self) -> ctypes.CDLL:
         from clang.cindex import conf  # type: ignore[import-untyped]
 
         return ctypes.CDLL(conf.get_filename())
+
+    @functools.cached_property
+    def index(self) -> int:
+        """Made without libclang's signal handlers. They would displace the program's, and the driver's."""
+        if _NO_HANDLERS in os.environ:
+            return self.createIndex(0, 0)
+        try:
+            os.putenv(_NO_HANDLERS, "1")
+            return self.createIndex(0, 0)
+        finally:
+            os.unsetenv(_NO_HANDLERS)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -137,42 +177,48 @@ class _Library:
 api = _Library()
 
 
-def _collect_child(child: Cursor, _parent: Cursor, found: list[Cursor]) -> int:
+class Interrupted(BaseException):
+    """Carries an exception from a callback, as its cause, past all that handles the analysis's own errors."""
+
+
+class _Found(list[Cursor]):
+    error: BaseException | None = None
+
+
+def _collect_child(child: Cursor, _parent: Cursor, found: _Found) -> int:
     found.append(child)
     return 1
 
 
-def _collect_field(field: Cursor, found: list[Cursor]) -> int:
+def _collect_field(field: Cursor, found: _Found) -> int:
     found.append(field)
     return 1
 
 
-def _collect_include(file: int, _stack: int, depth: int, found: list[str]) -> None:
-    if depth:
-        found.append(_text(api.getFileName(file)))
+_COLLECT_CHILD = _Visitor(Guarded(_collect_child))
+_COLLECT_FIELD = _FieldVisitor(Guarded(_collect_field))
 
 
-_COLLECT_CHILD = _Visitor(_collect_child)
-_COLLECT_FIELD = _FieldVisitor(_collect_field)
-_COLLECT_INCLUDE = _IncludeVisitor(_collect_include)
-
-
-def _text(string: _String) -> str:
-    text = api.getCString(string) or b""
-    api.disposeString(string)
-    return os.fsdecode(text)
+def _visit(visit: Callable[..., int], parent: Cursor | Type, collect: Any) -> list[Cursor]:
+    found = _Found()
+    visit(parent, collect, found)
+    if found.error is not None:
+        raise Interrupted from found.error
+    return found
 
 
 def children(cursor: Cursor) -> list[Cursor]:
-    found: list[Cursor] = []
-    api.visitChildren(cursor, _COLLECT_CHILD, found)
-    return found
+    return _visit(api.visitChildren, cursor, _COLLECT_CHILD)
 
 
 def fields(record: Type) -> list[Cursor]:
-    found: list[Cursor] = []
-    api.Type_visitFields(record, _COLLECT_FIELD, found)
-    return found
+    return _visit(api.Type_visitFields, record, _COLLECT_FIELD)
+
+
+def text(string: _String) -> str:
+    content = api.getCString(string) or b""
+    api.disposeString(string)
+    return os.fsdecode(content)
 
 
 def parameters(function: Cursor) -> list[Cursor]:
@@ -180,60 +226,45 @@ def parameters(function: Cursor) -> list[Cursor]:
 
 
 def name_of(cursor: Cursor) -> str:
-    return _text(api.getCursorSpelling(cursor))
-
-
-def type_of(cursor: Cursor) -> Type:
-    return api.getCanonicalType(api.getCursorType(cursor))
-
-
-def spelling(type_: Type) -> str:
-    return _text(api.getTypeSpelling(type_))
-
-
-def target_of(type_: Type) -> Type:
-    """What a pointer points to, or an array holds."""
-    return api.getCanonicalType((api.getArrayElementType if type_.kind in ARRAYS else api.getPointeeType)(type_))
+    return text(api.getCursorSpelling(cursor))
 
 
 def position(cursor: Cursor) -> tuple[str, int]:
     file, line = c_void_p(), c_uint()
     api.getExpansionLocation(api.getCursorLocation(cursor), byref(file), byref(line), None, None)
-    return _text(api.getFileName(file)), line.value
+    return text(api.getFileName(file)), line.value
+
+
+def tokens(unit: int, start: _Location, end: _Location) -> ctypes.Array[Token]:
+    """From one place to another as they are written, in a macro's definition for what came from there."""
+    found, count = POINTER(Token)(), c_uint()
+    api.tokenize(unit, api.getRange(start, end), byref(found), byref(count))
+    copy = (Token * count.value)()
+    ctypes.memmove(copy, found, ctypes.sizeof(copy))
+    api.disposeTokens(unit, found, count)
+    return copy
+
+
+def word_at(unit: int, location: _Location) -> str:
+    """The identifier or keyword there, or nothing."""
+    for token in tokens(unit, location, location)[:1]:
+        if token.kind in (KEYWORD, IDENTIFIER):
+            return text(api.getTokenSpelling(unit, token))
+    return ""
+
+
+def attribute_name(attribute: Cursor) -> str:
+    """libclang has no kinds for most attributes. `kernel` and `__kernel` are one, like `const` and `__const__`."""
+    return word_at(api.Cursor_getTranslationUnit(attribute), api.getCursorLocation(attribute)).strip("_")
 
 
 def is_zero(expression: Cursor) -> bool:
-    result = api.Cursor_Evaluate(expression)
+    """Only a literal counts, as other constants may have another value on the device."""
+    while expression.kind in (PARENS, CAST, UNNAMED) and len(parts := children(expression)) == 1:
+        expression = parts[0]
+    result = expression.kind == INTEGER and api.Cursor_Evaluate(expression)
     if not result:
         return False
     zero = api.EvalResult_getKind(result) == 1 and api.EvalResult_getAsLongLong(result) == 0
     api.EvalResult_dispose(result)
     return zero
-
-
-class Unit:
-    """A parsed program. Its cursors are valid only inside `parse`."""
-
-    def __init__(self, handle: int) -> None:
-        self.declarations = children(api.getTranslationUnitCursor(handle))
-        self.headers: list[str] = []
-        api.getInclusions(handle, _COLLECT_INCLUDE, self.headers)
-        diagnostics = (api.getDiagnostic(handle, i) for i in range(api.getNumDiagnostics(handle)))
-        errors = [found for found in diagnostics if api.getDiagnosticSeverity(found) >= 3]
-        self.error = _text(api.formatDiagnostic(errors[0], 1)) if errors else None
-        self.is_cut_short = any(api.getDiagnosticSeverity(found) >= 4 for found in errors)
-
-
-@contextlib.contextmanager
-def parse(main: str, files: dict[str, bytes], arguments: Sequence[str]) -> Iterator[Unit]:
-    index = api.createIndex(0, 0)
-    unsaved = (_File * len(files))(*(_File(os.fsencode(name), text, len(text)) for name, text in files.items()))
-    argv = (c_char_p * len(arguments))(*map(os.fsencode, arguments))
-    handle = api.parseTranslationUnit(index, os.fsencode(main), argv, len(argv), unsaved, len(files), 0)
-    try:
-        if not handle:
-            raise CannotTell("clang refused the source or its options")
-        yield Unit(handle)
-    finally:
-        api.disposeTranslationUnit(handle)
-        api.disposeIndex(index)

@@ -1,37 +1,39 @@
-"""Where pointers go: a flow-insensitive graph from parameters, through locals and calls, to their uses.
+"""Where pointers go: from parameters, through locals and calls, to their uses, in whatever order.
 
-Only the uses listed here are harmless. A pointer that goes anywhere else (into memory, into an integer,
-into a construct that is not listed) *escapes*, and counts as written. A pointer that comes back out of
-memory has therefore escaped already, unless it was forged; each way to forge one is reported as reaching
-beyond the arguments.
+Only the syntax listed here is understood; any other makes the analysis give up on the kernel. A pointer that goes into
+memory or into an integer *escapes*, and counts as written. A pointer that comes back out of memory has therefore
+escaped already, unless it was forged; each way to forge one is reported as reaching beyond the arguments.
 """
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import attrs
-
-from clsched._kernels.inference import clang
+from clsched._kernels.inference import clang, types
+from clsched._kernels.inference.calls import Calls
 from clsched._kernels.inference.clang import Cursor, Type, api
+from clsched._kernels.inference.graph import FROM_MEMORY, NOTHING, Body, Graph, Nodes
 from clsched._kernels.inference.report import CannotTell
+from clsched._kernels.inference.types import ADDRESSES
 
 MAX_DEPTH = 2500
 MAX_NODES = 200_000
 
-Nodes = frozenset[Hashable]
-_NOTHING: Nodes = frozenset()
-FROM_MEMORY = "from memory"
-
-_ADDRESSES = clang.ARRAYS | {clang.POINTER_TYPE}
-_ONLY_READS = re.compile(r"vload\w*|prefetch|atomic_load(_explicit)?")
-_ONLY_WRITES = re.compile(r"vstore\w*|sincos|fract|modf|frexp|remquo|lgamma_r")
-_CONVERTS = re.compile(r"to_(global|local|private)|get_fence")
-_GROUP_COPY = re.compile(r"async_work_group(_strided)?_copy")
-_OTHER_STATE = re.compile(r"(__builtin_)?printf|\w*pipe\w*|enqueue_\w+|get_default_queue|\w*_address")
+_LEAVES = clang.LITERALS | {clang.NAME, clang.SIZEOF}
+_NEVER_RUN = frozenset(
+    (clang.STRUCT, clang.UNION, clang.ENUM, clang.TYPEDEF, clang.STATIC_ASSERT, *clang.REFERENCES, *clang.ATTRIBUTES)
+)
+_HARMLESS_ATTRIBUTES = frozenset(
+    """
+    kernel reqd_work_group_size work_group_size_hint vec_type_hint intel_reqd_sub_group_size
+    amdgpu_flat_work_group_size amdgpu_waves_per_eu amdgpu_num_sgpr amdgpu_num_vgpr overloadable always_inline
+    noinline forceinline gnu_inline flatten const pure convergent noduplicate nothrow noreturn nonnull unused
+    maybe_unused used deprecated warn_unused_result hot cold optnone nodebug visibility annotate aligned Alignas
+    align_value packed nosvm read_only write_only read_write
+    """.split()  # noqa: SIM905
+)
+_UNLISTED = "uses syntax that the analysis does not follow"
 
 _VALUE, _VARIABLE, _PLACE = range(3)
 
@@ -45,46 +47,14 @@ class _Result(NamedTuple):
     cursor: Cursor
 
 
-@attrs.define
-class Body:
-    callees: list[Cursor] = attrs.Factory(list)
-    beyond: tuple[str, Cursor] | None = None
-    opaque: Cursor | None = None  # a construct that may do anything to any pointer
-    differences: list[tuple[Nodes, Nodes, Cursor]] = attrs.Factory(list)
-
-
-def holds_pointer(type_: Type) -> bool:
-    if type_.kind in clang.ARRAYS:
-        return holds_pointer(clang.target_of(type_))
-    if type_.kind == clang.ATOMIC:
-        return holds_pointer(api.getCanonicalType(api.Type_getValueType(type_)))
-    if type_.kind == clang.RECORD:
-        return any(holds_pointer(clang.type_of(field)) for field in clang.fields(type_))
-    return type_.kind in (clang.POINTER_TYPE, clang.BLOCK_POINTER)
-
-
-def is_state(variable: Cursor) -> bool:
-    """Whether a variable that outlives a launch can change, or lead to something that can."""
-    type_ = clang.type_of(variable)
-    constant = type_.kind == clang.SAMPLER or re.search(r"^const |__constant\b", clang.spelling(type_))
-    return holds_pointer(type_) or not constant
-
-
-def _shape(type_: Type) -> str:
-    return re.sub(r"\b(const|volatile|restrict|__private|__generic|__global|__local)\b|\s", "", clang.spelling(type_))
-
-
 class Flow:
-    """The graph of one program. Nodes are pointer variables and functions' results, by declaration."""
+    """Builds the graph of one program."""
 
-    def __init__(self, declarations: Sequence[Cursor]) -> None:
-        self.edges: defaultdict[Hashable, set[Hashable]] = defaultdict(set)
-        self.read: set[Hashable] = set()
-        self.written: dict[Hashable, Cursor] = {}
-        self.escaped: dict[Hashable, Cursor] = {}
+    def __init__(self, declarations: Sequence[Cursor], known: types.Types) -> None:
+        self.graph, self._types = Graph(), known
+        self._calls = Calls(declarations, self.graph, known)
         self._bodies: dict[int, Body] = {}
-        self._state = {d.identity for d in declarations if d.kind == clang.VARIABLE and is_state(d)}
-        self._declared = {d.identity for d in declarations if d.kind == clang.FUNCTION}
+        self._state = {d.identity for d in declarations if d.kind == clang.VARIABLE and known.is_state(d)}
         self._visited = 0
 
     def bodies_under(self, kernel: Cursor) -> list[Body]:
@@ -100,14 +70,6 @@ class Flow:
                 unvisited += found[function.identity].callees
         return list(found.values())
 
-    def reach(self, start: Hashable) -> set[Hashable]:
-        seen, unvisited = {start}, [start]
-        while unvisited:
-            new = self.edges[unvisited.pop()] - seen
-            seen |= new
-            unvisited += new
-        return seen
-
     def _walk(self, function: Cursor) -> Body:
         """Evaluate the tree bottom-up, on a stack of our own: generated code nests deeply."""
         self._function, self._body = function, Body()
@@ -122,10 +84,8 @@ class Flow:
                     raise CannotTell(f"the source nests deeper than the limit of {MAX_DEPTH}")
                 continue
             stack.pop()
-            if clang.FIRST_EXPRESSION <= cursor.kind < clang.FIRST_STATEMENT:
-                type_ = clang.type_of(cursor)
-                form, nodes = self._expression(cursor, type_, results)
-                stack[-1][2].append(_Result(form, nodes, type_, cursor))
+            if cursor.kind in clang.EXPRESSIONS:
+                stack[-1][2].append(self._evaluate(cursor, results))
             else:
                 self._statement(cursor, results)
         return self._body
@@ -136,66 +96,71 @@ class Flow:
         if self._visited > MAX_NODES:
             raise CannotTell(f"the source expands past the limit of {MAX_NODES:,} syntax nodes")
         kind = cursor.kind
-        if kind == clang.NAME or kind in clang.LITERALS or kind == clang.SIZEOF:
+        if kind in _LEAVES:
             return []
+        found = clang.children(cursor)
+        if kind == clang.CALL:
+            return found[:0:-1]
         if kind == clang.STATEMENT_EXPRESSION:
             self._in_statement_expression += 1
-        found = clang.children(cursor)
-        return found[:0:-1] if kind == clang.CALL else found[::-1]
-
-    def _beyond(self, how: str, cursor: Cursor) -> None:
-        self._body.beyond = self._body.beyond or (how, cursor)
+        elif kind == clang.UNNAMED_STATEMENT and [child.kind in clang.STATEMENTS for child in found] != [True]:
+            self._body.give_up(_UNLISTED, cursor)  # else it is a statement with an attribute, such as `unroll`
+        elif kind in (clang.FUNCTION, clang.VARIABLE, clang.PARAMETER):
+            for child in found:
+                if child.kind in clang.ATTRIBUTES and (name := clang.attribute_name(child)) not in _HARMLESS_ATTRIBUTES:
+                    self._body.give_up(f"has the attribute {name or 'asm'}", cursor)  # `cleanup` makes a hidden call
+        return [child for child in reversed(found) if child.kind not in _NEVER_RUN]
 
     def _load(self, result: _Result) -> Nodes:
         """Use an expression as a value; the nodes that it may point with."""
-        if result.form != _PLACE or result.type.kind in clang.ARRAYS:
+        if result.form != _PLACE or result.type.kind in types.ARRAYS:
             return result.nodes
-        self.read.update(result.nodes)
-        return frozenset([FROM_MEMORY]) if result.type.kind == clang.POINTER_TYPE else _NOTHING
+        self.graph.read.update(result.nodes)
+        return FROM_MEMORY if result.type.kind == types.POINTER else NOTHING
 
     def _load_all(self, results: Iterable[_Result]) -> Nodes:
-        return _NOTHING.union(*map(self._load, results))
+        return NOTHING.union(*map(self._load, results))
 
-    def _write(self, nodes: Nodes, cursor: Cursor) -> None:
-        for node in nodes:
-            self.written.setdefault(node, cursor)
-
-    def _escape(self, nodes: Nodes, cursor: Cursor) -> None:
-        for node in nodes:
-            self.escaped.setdefault(node, cursor)
-
-    def _assign(self, nodes: Nodes, target: Hashable) -> None:
-        for node in nodes:
-            self.edges[node].add(target)
+    def _move(self, address: _Result, cursor: Cursor) -> Nodes:
+        """Load an operand to which an integer is added."""
+        nodes = self._load(address)
+        self._body.moved.add(nodes, cursor)
+        return nodes
 
     def _statement(self, cursor: Cursor, results: list[_Result]) -> None:
-        kind = cursor.kind
-        if kind == clang.ASM:
-            self._beyond("holds inline assembly", cursor)
-            self._escape(_NOTHING.union(*(result.nodes for result in results)), cursor)
-            return
-        values = self._load_all(results)
+        kind, values = cursor.kind, self._load_all(results)
         if kind == clang.VARIABLE:
-            self._assign(values, cursor.identity)
-            if api.Cursor_getStorageClass(cursor) in (clang.STATIC, clang.EXTERN) and is_state(cursor):
-                self._beyond(f"has the static variable {clang.name_of(cursor)}", cursor)
-            if clang.type_of(cursor).kind == clang.POINTER_TYPE and any(
-                child.kind >= clang.FIRST_ATTRIBUTE for child in clang.children(cursor)
-            ):
-                self._escape(frozenset([cursor.identity]), cursor)  # `cleanup` passes it to a hidden call
+            self.graph.assign(values, cursor.identity)
+            if api.Cursor_getStorageClass(cursor) in (clang.STATIC, clang.EXTERN) and self._types.is_state(cursor):
+                self._body.reach_beyond(f"has the static variable {clang.name_of(cursor)}", cursor)
         elif kind == clang.RETURN:
-            self._assign(values, self._function.identity)
+            self.graph.assign(values, self._function.identity)
         elif kind == clang.FUNCTION:
-            self._declared.add(cursor.identity)
+            self._calls.declare(cursor)
+        elif kind == clang.ASM:
+            self._body.reach_beyond("holds inline assembly", cursor)
+            self.graph.escaped.add(NOTHING.union(*(result.nodes for result in results)), cursor)
+        elif kind not in clang.STATEMENTS and kind not in (clang.PARAMETER, clang.UNNAMED_STATEMENT):
+            self._body.give_up(_UNLISTED, cursor)
         elif self._in_statement_expression:
-            self._escape(values, cursor)
+            self.graph.escaped.add(values, cursor)
+
+    def _evaluate(self, cursor: Cursor, parts: list[_Result]) -> _Result:
+        type_ = types.type_of(cursor)
+        if cursor.kind == clang.UNNAMED and type_.kind == types.VOID and len(parts) == 1:
+            return parts[0]  # an initialiser that names its member
+        if self._types.has_pointer_in_union(type_):
+            self._body.reach_beyond("keeps a pointer in a union", cursor)
+        return _Result(*self._expression(cursor, type_, parts), type_, cursor)
 
     def _expression(self, cursor: Cursor, type_: Type, parts: list[_Result]) -> tuple[int, Nodes]:
         kind = cursor.kind
-        if kind == clang.NAME:
+        if kind == clang.NAME and type_.kind not in types.FUNCTIONS:
             return self._name(cursor, type_)
-        if kind == clang.CAST or (kind == clang.IMPLICIT and len(parts) == 1):
+        if kind == clang.CAST or (kind == clang.UNNAMED and len(parts) == 1):
             return self._conversion(cursor, type_, parts[-1])
+        if kind in clang.LITERALS or kind == clang.SIZEOF:
+            return _VALUE, NOTHING
         if kind == clang.PARENS:
             return parts[0].form, parts[0].nodes
         if kind in (clang.BINARY, clang.COMPOUND_ASSIGN):
@@ -208,55 +173,71 @@ class Flow:
             self._load(parts[0])
             return _VALUE, self._load_all(parts[1:])
         if kind == clang.CALL:
-            return _VALUE, self._call(cursor, [self._load(part) for part in parts])
+            values = [self._load(part) for part in parts]
+            return _VALUE, self._calls.follow(self._body, cursor, values, [part.type for part in parts])
+        if kind in (clang.LIST, clang.COMPOUND_LITERAL):
+            self._initialise(cursor, type_, parts[-1:] if kind == clang.COMPOUND_LITERAL else parts)
+            return _PLACE, NOTHING
         if kind == clang.STATEMENT_EXPRESSION:
             self._in_statement_expression -= 1
-        elif kind == clang.BLOCK:
-            self._body.opaque = cursor
-            self._beyond("uses a block", cursor)
-        # Not listed: pointers escape, and the result may be any of the operands, as with _Generic.
-        self._escape(self._load_all(parts), cursor)
-        return _PLACE, _NOTHING.union(*(part.nodes for part in parts if part.form == _PLACE))
+            return _PLACE, NOTHING
+        # Such as `x ?: y` and _Generic. Without pointers, the most that they can do is to stand for an operand.
+        if kind not in (clang.UNNAMED, clang.GENERIC) or any(
+            map(self._types.holds_address, (type_, *(part.type for part in parts)))
+        ):
+            self._body.give_up(_UNLISTED, cursor)
+        self._load_all(parts)
+        return _PLACE, NOTHING.union(*(part.nodes for part in parts if part.form == _PLACE))
+
+    def _initialise(self, cursor: Cursor, type_: Type, parts: list[_Result]) -> None:
+        """Each pointer that a list leaves out is null."""
+        values = self._load_all(parts)
+        if sum(self._types.pointers_in(part.type) for part in parts) < self._types.pointers_in(type_):
+            values |= self._body.null
+        self.graph.escaped.add(values, cursor)
 
     def _name(self, cursor: Cursor, type_: Type) -> tuple[int, Nodes]:
-        is_address = type_.kind in _ADDRESSES
+        is_address = type_.kind in ADDRESSES
         if is_address or self._state:
             declaration = api.getCursorReferenced(cursor)
             if declaration.identity in self._state:
-                self._beyond(f"uses the program-scope variable {clang.name_of(cursor)}", cursor)
+                self._body.reach_beyond(f"uses the program-scope variable {clang.name_of(cursor)}", cursor)
             if is_address:
                 return _VARIABLE, frozenset([declaration.identity])
-        return _PLACE, _NOTHING
+        return _PLACE, NOTHING
 
     def _conversion(self, cursor: Cursor, type_: Type, operand: _Result) -> tuple[int, Nodes]:
-        to_address = type_.kind in _ADDRESSES
-        if operand.type.kind not in _ADDRESSES:
-            if to_address and not clang.is_zero(operand.cursor):
-                self._beyond("makes a pointer from an integer", cursor)
+        if operand.type.kind not in ADDRESSES:
+            if type_.kind == types.POINTER and clang.is_zero(operand.cursor):
+                return _VALUE, self._body.null
+            gains_pointers = self._types.pointers_in(type_) and not types.have_one_layout(operand.type, type_)
+            if type_.kind in ADDRESSES or gains_pointers:
+                self._body.reach_beyond("makes a pointer from an integer", cursor)
                 self._load(operand)
-                return _VALUE, frozenset([FROM_MEMORY])
+                return _VALUE, FROM_MEMORY
             # clang shows `v.x` like an implicit cast, so whether this is read or written is the parent's to say.
             return operand.form, operand.nodes
         nodes = self._load(operand)
-        if not to_address:
-            if type_.kind != clang.BOOL and not (type_.kind == clang.VOID and cursor.kind == clang.CAST):
-                self._escape(nodes, cursor)
-            return _VALUE, _NOTHING
-        before, after = clang.target_of(operand.type), clang.target_of(type_)
-        if (holds_pointer(before) or holds_pointer(after)) and _shape(before) != _shape(after):
-            self._beyond("reinterprets memory that holds pointers", cursor)
+        if type_.kind not in ADDRESSES:
+            if type_.kind not in (types.BOOL, types.VOID):
+                self.graph.escaped.add(nodes, cursor)
+                self._body.numbered.add(nodes, cursor)
+            return _VALUE, NOTHING
+        if nodes != self._body.null and (how := self._types.misreading(operand.type, type_)):
+            self._body.reach_beyond(how, cursor)
         return _VALUE, nodes
 
     def _part_of(self, cursor: Cursor, parts: list[_Result]) -> Nodes:
         """`a[i]`, `i[a]`, `p->x`, `s.x` and `v[i]`."""
-        whole = next((part for part in parts if part.type.kind in _ADDRESSES), parts[0])
+        whole = next((part for part in parts if part.type.kind in ADDRESSES), parts[0])
         self._load_all(part for part in parts if part is not whole)
-        is_address = whole.type.kind in _ADDRESSES
-        if cursor.kind == clang.MEMBER:
-            record = clang.target_of(whole.type) if is_address else whole.type
-            if api.getTypeDeclaration(record).kind == clang.UNION and holds_pointer(record):
-                self._beyond("keeps a pointer in a union", cursor)
-        return self._load(whole) if is_address else whole.nodes
+        if whole.type.kind not in ADDRESSES:
+            return whole.nodes
+        if cursor.kind == clang.SUBSCRIPT:
+            return self._move(whole, cursor)
+        if self._types.has_pointer_in_union(types.target_of(whole.type)):
+            self._body.reach_beyond("keeps a pointer in a union", cursor)
+        return self._load(whole)
 
     def _unary(self, cursor: Cursor, operand: _Result) -> tuple[int, Nodes]:
         operator = api.getCursorUnaryOperatorKind(cursor)
@@ -264,66 +245,34 @@ class Flow:
             return _PLACE, self._load(operand)
         if operator == clang.ADDRESS_OF:
             if operand.form == _VARIABLE:
-                self._escape(operand.nodes, cursor)
-                self._assign(frozenset([FROM_MEMORY]), *operand.nodes)
-                return _VALUE, _NOTHING
+                self.graph.escaped.add(operand.nodes, cursor)
+                self.graph.assign(FROM_MEMORY, *operand.nodes)
+                return _VALUE, NOTHING
             return _VALUE, operand.nodes
         if operator in clang.INCREMENTS:
             if operand.form == _PLACE:
-                self._write(operand.nodes, cursor)
+                self.graph.written.add(operand.nodes, cursor)
             return _VALUE, self._load(operand)
         if operator <= clang.LAST_ARITHMETIC_UNARY:
             self._load(operand)
-            return _VALUE, _NOTHING
+            return _VALUE, NOTHING
         return operand.form, operand.nodes  # __real__, __imag__ and __extension__
 
     def _binary(self, cursor: Cursor, left: _Result, right: _Result) -> Nodes:
         operator = api.getCursorBinaryOperatorKind(cursor)
+        if operator == clang.SUBTRACT and right.type.kind in ADDRESSES:
+            self._body.differences.append((self._load(left), self._load(right), cursor))
+            return NOTHING
+        if operator in (clang.ADD, clang.SUBTRACT):
+            return self._move(left, cursor) | self._move(right, cursor)
         value = self._load(right)
         if operator == clang.ASSIGN and left.form == _VARIABLE:
-            self._assign(value, *left.nodes)
+            self.graph.assign(value, *left.nodes)
             return value
         if operator == clang.ASSIGN or cursor.kind == clang.COMPOUND_ASSIGN:
-            self._escape(value, cursor)
+            self.graph.escaped.add(value, cursor)
             if left.form == _PLACE:
-                self._write(left.nodes, cursor)
-            return value if operator == clang.ASSIGN else self._load(left)
-        other = self._load(left)
-        if operator == clang.SUBTRACT and right.type.kind in _ADDRESSES:
-            self._body.differences.append((other, value, cursor))
-        elif operator in (clang.ADD, clang.SUBTRACT):
-            return other | value
-        return value if operator == clang.COMMA else _NOTHING
-
-    def _call(self, cursor: Cursor, values: list[Nodes]) -> Nodes:
-        callee = api.getCursorReferenced(cursor)
-        definition = api.getCursorDefinition(callee)
-        everything = _NOTHING.union(*values)
-        if definition.kind == clang.FUNCTION:
-            self._body.callees.append(definition)
-            targets = clang.parameters(definition)
-            for nodes, target in zip(values, targets, strict=False):
-                self._assign(nodes, target.identity)
-            self._escape(_NOTHING.union(*values[len(targets) :]), cursor)
-            returns_address = clang.type_of(cursor).kind in _ADDRESSES
-            return frozenset([definition.identity]) if returns_address else _NOTHING
-
-        name = clang.name_of(callee)
-        if callee.kind != clang.FUNCTION or callee.identity in self._declared or _OTHER_STATE.fullmatch(name):
-            self._beyond(f"calls {name or 'through an expression'}", cursor)
-            self._escape(everything, cursor)
-        elif _CONVERTS.fullmatch(name):
-            pass
-        elif _ONLY_READS.fullmatch(name):
-            self.read.update(everything)
-        elif _ONLY_WRITES.fullmatch(name):
-            self._write(everything, cursor)
-        elif _GROUP_COPY.fullmatch(name):
-            self._write(values[0], cursor)
-            self.read.update(values[1])
-        elif name.startswith(("atomic_", "atom_")):
-            self._write(everything, cursor)
-            self.read.update(everything)
-        else:
-            self._escape(everything, cursor)
-        return everything if clang.type_of(cursor).kind in _ADDRESSES else _NOTHING
+                self.graph.written.add(left.nodes, cursor)
+            return value if operator == clang.ASSIGN else self._move(left, cursor)
+        self._load(left)
+        return value if operator == clang.COMMA else NOTHING

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Hashable
 
 from clsched._core.access import Access
-from clsched._kernels.inference import clang
+from clsched._kernels.inference import clang, types
 from clsched._kernels.inference.clang import Cursor, api
-from clsched._kernels.inference.flow import FROM_MEMORY, Body, Flow, holds_pointer, is_state
-from clsched._kernels.inference.report import Argument, KernelReport, ProgramReport
+from clsched._kernels.inference.flow import Flow
+from clsched._kernels.inference.graph import FROM_MEMORY, NOTHING, Body, Graph, Nodes
+from clsched._kernels.inference.report import Argument, CannotTell, KernelReport, ProgramReport
 from clsched._kernels.inference.source import MAIN
+from clsched._kernels.inference.unit import Unit
 
-_IMAGE_ACCESS = {"__read_only": Access.READ, "__write_only": Access.WRITE}
+_NULL = "null"
 
 
-def _kernels(unit: clang.Unit) -> list[Cursor]:
-    """libclang shows `kernel` as a nameless attribute, so this may list a few helpers too."""
-    return [
-        declaration
+def _kernels(unit: Unit) -> dict[str, Cursor]:
+    """By their symbols, which is how the driver names them."""
+    return {
+        clang.text(api.Cursor_getMangling(declaration)): declaration
         for declaration in unit.declarations
         if declaration.kind == clang.FUNCTION
         and api.isCursorDefinition(declaration)
-        and api.Cursor_getStorageClass(declaration) != clang.STATIC
-        and api.getResultType(clang.type_of(declaration)).kind == clang.VOID
-        and any(child.kind == clang.FIRST_ATTRIBUTE for child in clang.children(declaration))
-    ]
+        and not any(map(api.isInvalidDeclaration, [declaration, *clang.parameters(declaration)]))
+        and any(c.kind in clang.ATTRIBUTES and clang.attribute_name(c) == "kernel" for c in clang.children(declaration))
+    }
 
 
 def _where(cursor: Cursor) -> str:
@@ -34,87 +34,108 @@ def _where(cursor: Cursor) -> str:
     return f"line {line}" if file.endswith(MAIN) else f"line {line} of {os.path.basename(file)}"
 
 
-def _declared(parameter: Cursor) -> Argument:
+def _declared(parameter: Cursor, known: types.Types) -> Argument:
     """What the type alone says."""
-    name, type_ = clang.name_of(parameter), clang.type_of(parameter)
-    if type_.kind in clang.IMAGES:
-        qualifier = re.search(r"__read_only|__write_only|__read_write", clang.spelling(type_))
-        word = qualifier[0] if qualifier else "__read_write"
-        return Argument(name, True, _IMAGE_ACCESS.get(word, Access.READ_WRITE), f"a {word[2:]} image")
-    if type_.kind != clang.POINTER_TYPE and type_.kind not in clang.ARRAYS:
+    name, type_ = clang.name_of(parameter), types.type_of(parameter)
+    if type_.kind in types.READ_IMAGES:
+        return Argument(name, True, Access.READ, "a read_only image")
+    if type_.kind in types.WRITE_IMAGES:
+        return Argument(name, True, Access.WRITE, "a write_only image")
+    if type_.kind in types.IMAGES:
+        return Argument(name, True, Access.READ_WRITE, "a read_write image")
+    if type_.kind not in types.ADDRESSES:
         return Argument(name, False)
-    target = _target_spelling(parameter)
-    if "__constant" in target and "*" not in target:
+    space = known.space_of(types.behind(type_))
+    if space == types.CONSTANT:
         return Argument(name, True, Access.READ, "in constant memory")
-    return Argument(name, "__local" not in target or "*" in target)
+    return Argument(name, space != types.LOCAL)
 
 
-def _target_spelling(parameter: Cursor) -> str:
-    type_ = clang.type_of(parameter)
-    # An array's qualifiers sit on the array, not on its element.
-    return clang.spelling(type_ if type_.kind in clang.ARRAYS else clang.target_of(type_))
+def _shared_state(unit: Unit, known: types.Types) -> str | None:
+    has_state = any(d.kind == clang.VARIABLE and known.is_state(d) for d in unit.declarations)
+    return "may use a program-scope variable" if has_state else None
 
 
-def signatures(unit: clang.Unit, failure: str, beyond: str | None) -> ProgramReport:
-    """For a program with errors, whose bodies may have lost statements."""
-    if any(d.kind == clang.VARIABLE and is_state(d) for d in unit.declarations):
-        beyond = "may use a program-scope variable"
-    kernels = {}
-    for kernel in _kernels(unit):
+def signatures(unit: Unit, failure: str, effect: str | None) -> ProgramReport:
+    """For a program whose bodies cannot be followed. `effect` is what its text shows that they may do."""
+    known, kernels = types.Types(), {}
+    for name, kernel in _kernels(unit).items():
         parameters = clang.parameters(kernel)
-        if not any(map(api.isInvalidDeclaration, [kernel, *parameters])):
-            kernels[clang.name_of(kernel)] = KernelReport(tuple(map(_declared, parameters)), _indirect(parameters))
-    return ProgramReport(kernels, failure, beyond)
+        kernels[name] = KernelReport(tuple(_declared(p, known) for p in parameters), _indirect(parameters, known))
+    return ProgramReport(kernels, failure, _shared_state(unit, known) or effect)
 
 
-def follow(unit: clang.Unit) -> ProgramReport:
-    flow = Flow(unit.declarations)
-    bodies = [(kernel, flow.bodies_under(kernel)) for kernel in _kernels(unit)]
-    return ProgramReport({clang.name_of(kernel): _report(flow, kernel, under) for kernel, under in bodies})
+def follow(unit: Unit, effect: str | None) -> ProgramReport:
+    known = types.Types()
+    flow = Flow(unit.declarations, known)
+    try:
+        bodies = {name: (kernel, flow.bodies_under(kernel)) for name, kernel in _kernels(unit).items()}
+    except CannotTell as limit:
+        return signatures(unit, str(limit), effect)
+    kernels = {name: _report(flow.graph, known, *found) for name, found in bodies.items()}
+    return ProgramReport(kernels, None, _shared_state(unit, known) or effect)
 
 
-def _indirect(parameters: list[Cursor]) -> str | None:
+def _indirect(parameters: list[Cursor], known: types.Types) -> str | None:
     for parameter in parameters:
-        type_ = clang.type_of(parameter)
-        if type_.kind in (clang.PIPE, clang.DEVICE_QUEUE):
+        type_ = types.type_of(parameter)
+        if type_.kind in (types.PIPE, types.DEVICE_QUEUE):
             return f"takes the pipe or queue {clang.name_of(parameter)}"
-        is_address = type_.kind == clang.POINTER_TYPE or type_.kind in clang.ARRAYS
-        if holds_pointer(clang.target_of(type_) if is_address else type_):
+        if known.pointers_in(types.target_of(type_) if type_.kind in types.ADDRESSES else type_):
             return f"finds pointers stored in {clang.name_of(parameter)}"
     return None
 
 
-def _report(flow: Flow, kernel: Cursor, bodies: list[Body]) -> KernelReport:
+def _report(graph: Graph, known: types.Types, kernel: Cursor, bodies: list[Body]) -> KernelReport:
     parameters = clang.parameters(kernel)
-    reach = {source: flow.reach(source) for source in [FROM_MEMORY, *(p.identity for p in parameters)]}
+    starts: dict[Hashable, Nodes] = {_NULL: NOTHING.union(*(body.null for body in bodies)), FROM_MEMORY: FROM_MEMORY}
+    reach = {source: graph.reach(nodes) for source, nodes in starts.items()}
+    reach |= {parameter.identity: graph.reach([parameter.identity]) for parameter in parameters}
 
     # `b[a - b]` is `a[0]`, so a difference is harmless only within one argument.
     escapes: dict[Hashable, Cursor] = {}
+    numbered: set[Hashable] = {_NULL}  # the sources whose address the kernel can know
     for body in bodies:
+        numbered |= {source for source in reach if body.numbered.among(reach[source])}
         if body.opaque is not None:
             escapes |= dict.fromkeys(reach, body.opaque)
         for left, right, cursor in body.differences:
             on_left, on_right = ({s for s in reach if reach[s] & side} for side in (left, right))
             if on_left != on_right or len(on_left) > 1:
                 escapes |= dict.fromkeys(on_left | on_right, cursor)
+                numbered |= on_left | on_right if _NULL in on_left | on_right else set()
 
     arguments = []
     for parameter in parameters:
-        argument = _declared(parameter)
+        argument = _declared(parameter, known)
         if argument.is_memory and argument.access is None:
-            argument = _verdict(flow, parameter, reach[parameter.identity], escapes.get(parameter.identity))
+            argument = _verdict(graph, parameter, reach[parameter.identity], escapes.get(parameter.identity))
         arguments.append(argument)
-    found = [f"{body.beyond[0]} at {_where(body.beyond[1])}" for body in bodies if body.beyond]
-    return KernelReport(tuple(arguments), _indirect(parameters) or next(iter(found), None))
+    found = [body.beyond for body in bodies if body.beyond] or _forgeries(graph, bodies, reach, numbered)
+    beyond = _indirect(parameters, known) or next((f"{how} at {_where(cursor)}" for how, cursor in found), None)
+    return KernelReport(tuple(arguments), beyond)
 
 
-def _verdict(flow: Flow, parameter: Cursor, nodes: set[Hashable], escape: Cursor | None) -> Argument:
+def _forgeries(
+    graph: Graph, bodies: list[Body], reach: dict[Hashable, set[Hashable]], numbered: set[Hashable]
+) -> list[tuple[str, Cursor]]:
+    """With the right integer added, a pointer whose own address is known points anywhere."""
+    nodes = set().union(*(reach[source] for source in numbered))
+    if graph.escaped.among(nodes) or FROM_MEMORY in numbered:
+        nodes |= reach[FROM_MEMORY]
+    if FROM_MEMORY in numbered:  # which may be any pointer that has escaped
+        nodes = nodes.union(*(found for found in reach.values() if graph.escaped.among(found)))
+    moves = sorted((cursor for body in bodies for cursor in body.moved.among(nodes)), key=clang.position)
+    return [("adds an integer to a pointer that may be null, or whose address it knows,", move) for move in moves[:1]]
+
+
+def _verdict(graph: Graph, parameter: Cursor, nodes: set[Hashable], escape: Cursor | None) -> Argument:
     name = clang.name_of(parameter)
-    writes = [flow.written[node] for node in nodes if node in flow.written]
-    escapes = [flow.escaped[node] for node in nodes if node in flow.escaped] + ([escape] if escape else [])
+    writes = graph.written.among(nodes)
+    escapes = graph.escaped.among(nodes) + ([escape] if escape else [])
     if writes:
-        access = Access.READ_WRITE if escapes or nodes & flow.read else Access.WRITE
-        is_const = _target_spelling(parameter).startswith("const ")
+        access = Access.READ_WRITE if escapes or nodes & graph.read else Access.WRITE
+        is_const = bool(api.isConstQualifiedType(types.behind(types.type_of(parameter))))
         return Argument(name, True, access, f"written at {_where(min(writes, key=clang.position))}", is_const)
     if escapes:
         where = _where(min(escapes, key=clang.position))

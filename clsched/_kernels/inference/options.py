@@ -12,6 +12,8 @@ from clsched._kernels.inference.report import CannotTell
 _STANDARD = re.compile(r"-cl-std=(CL[123]\.[012])", re.IGNORECASE)
 _NO_EFFECT = re.compile(r"-[wgsv]|-W[\w=-]+")
 _MAY_DEFINE_MACROS = re.compile(r"-cl-(?!std|ext)[\w=.+-]+|-O\w?|-f(no-)?bin-\w+")
+_REWRITTEN = {"-fdenormal-fp-math=positive-zero": "-cl-denorms-are-zero"}  # as PoCL reports them
+_CHANGE_TYPES = ("-cl-single-precision-constant",)
 
 
 @attrs.define
@@ -22,27 +24,47 @@ class Options:
     standard: str | None = None
 
     @property
-    def defines(self) -> list[str]:
-        """The -D options as the text after `#define`."""
-        return [option[2:].replace("=", " ", 1) for option in self.macros if option.startswith("-D")]
+    def for_clang(self) -> list[str]:
+        return [option for option in self.for_device if option in _CHANGE_TYPES]
+
+    @property
+    def macro_names(self) -> set[str]:
+        return {re.split(r"[=(]", option[2:])[0] for option in self.macros}
+
+    def defines(self, name: str, value: str) -> bool:
+        """Whether the last word on this macro gives it this value."""
+        last = [option for option in self.macros if re.split(r"[=(]", option[2:])[0] == name][-1:]
+        return last == [f"-D{name}={value}"] or (value == "1" and last == [f"-D{name}"])
+
+    def directives(self) -> str:
+        """The -D and -U options, as lines of source."""
+        lines = []
+        for option in self.macros:
+            name, equals, value = option[2:].partition("=")
+            lines.append(f"#undef {name}\n" if option[1] == "U" else f"#define {name} {value if equals else 1}\n")
+        return "".join(lines)
 
 
 def parse_options(text: str) -> Options:
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape, lexer.quotes = True, "", "", '"'
     try:
-        words = iter(list(lexer))
+        words = iter([_REWRITTEN.get(word, word) for word in lexer])
     except ValueError as error:
         raise CannotTell(f"the build options cannot be split: {error}") from error
     options = Options()
     for word in words:
         if word in ("-D", "-U", "-I"):
             word += next(words, "")
+        if re.search(r"\s-[A-Za-z]|[\r\n]|^-D.*\\$", word):
+            raise CannotTell(f"drivers differ on where the build option {word} ends")
         if word.startswith(("-D", "-U")):
             options.macros.append(word)
         elif word.startswith("-I"):
             options.include_dirs.append(word[2:])
         elif standard := _STANDARD.fullmatch(word):
+            if options.standard not in (None, standard[1].upper()):
+                raise CannotTell("the build options name two standards")
             options.standard = standard[1].upper()
             options.for_device.append(word)
         elif _MAY_DEFINE_MACROS.fullmatch(word):

@@ -16,10 +16,8 @@ typedef __SIZE_TYPE__ size_t; typedef __PTRDIFF_TYPE__ ptrdiff_t;
 typedef __INTPTR_TYPE__ intptr_t; typedef __UINTPTR_TYPE__ uintptr_t;
 typedef uint cl_mem_fence_flags;
 int printf(__constant const char *, ...);
-#define NULL ((void *)0)
 #define __kernel_exec(width, type) __kernel
 #define kernel_exec(width, type) __kernel
-#define ATOMIC_VAR_INIT(value) (value)
 #if __OPENCL_C_VERSION__ >= 200
 typedef enum { memory_scope_work_item, memory_scope_work_group, memory_scope_device, memory_scope_all_svm_devices,
                memory_scope_all_devices = memory_scope_all_svm_devices, memory_scope_sub_group } memory_scope;
@@ -44,34 +42,63 @@ UNSIGNED_INT16 UNSIGNED_INT32 HALF_FLOAT FLOAT
 """
 _MATHS = "E LOG2E LOG10E LN2 LN10 PI PI_2 PI_4 1_PI 2_PI 2_SQRTPI SQRT2 SQRT1_2"
 _PRECISION = "DIG MANT_DIG MAX_10_EXP MAX_EXP MIN_10_EXP MIN_EXP RADIX"
+_LIMITS = {"FLT": "6 24 38 128 -37 -125 2", "DBL": "15 53 308 1024 -307 -1021 2", "HALF": "3 11 4 16 -4 -13 2"}
 
-FEATURES = [
-    f"__opencl_c_{feature}"
-    for feature in (
-        "atomic_order_acq_rel",
-        "atomic_order_seq_cst",
-        "atomic_scope_all_devices",
-        "atomic_scope_device",
-        "work_group_collective_functions",
-    )
-]
+# Clang declares a builtin only if the macros of its features are defined. The driver has checked the program's use.
+_FEATURES = """
+atomic_order_acq_rel atomic_order_seq_cst atomic_scope_all_devices atomic_scope_device work_group_collective_functions
+integer_dot_product_input_4x8bit integer_dot_product_input_4x8bit_packed
+"""
+_EXTENSIONS = """
+subgroup_extended_types subgroup_non_uniform_vote subgroup_ballot subgroup_non_uniform_arithmetic subgroup_shuffle
+subgroup_shuffle_relative subgroup_clustered_reduce subgroup_rotate extended_bit_ops integer_dot_product
+"""
+_BY_VERSION = """
+#define __opencl_subgroup_builtins 1
+#if __OPENCL_C_VERSION__ == 200
+#define __opencl_c_generic_address_space 1
+#define __opencl_c_read_write_images 1
+#define __opencl_c_pipes 1
+#define __opencl_c_device_enqueue 1
+#endif
+#ifndef __opencl_c_generic_address_space
+#define __opencl_c_named_address_space_builtins 1
+#endif
+"""
+
+
+def _types() -> list[str]:
+    vectors = [f"{scalar}{n}" for scalar in _SCALARS.split() for n in ("", *_WIDTHS)]
+    return [*vectors, "size_t", "ptrdiff_t", "intptr_t", "uintptr_t"]
 
 
 @functools.cache
-def prelude() -> str:
-    lines = ["#pragma OPENCL EXTENSION cl_khr_fp16 : enable", _TYPES]
-    types = ["size_t", "ptrdiff_t", "intptr_t", "uintptr_t"]
-    for scalar in _SCALARS.split():
-        types += [scalar, *(f"{scalar}{n}" for n in _WIDTHS)]
-        lines += [f"typedef {scalar} {scalar}{n} __attribute__((ext_vector_type({n})));" for n in _WIDTHS]
-    macros = {f"as_{name}(x)": f"__builtin_astype((x), {name})" for name in types}
+def _constants() -> dict[str, str]:
+    macros = {"NULL": "(void *)0", "ATOMIC_VAR_INIT(value)": "value"}
+    macros |= {f"as_{name}(x)": f"__builtin_astype((x), {name})" for name in _types()}
     macros |= dict(pair.split("=") for pair in _INTEGERS.split())
     macros |= {f"CLK_{name}": str(value) for value, name in enumerate(_IMAGE_FORMATS.split())}
     macros |= {"MAXFLOAT": "1.0f", "HUGE_VALF": "1.0f", "INFINITY": "1.0f", "NAN": "1.0f", "HUGE_VAL": "1.0"}
-    for prefix, suffix, one in (("FLT", "_F", "1.0f"), ("DBL", "", "1.0"), ("HALF", "_H", "((half)1)")):
+    for prefix, suffix, one in (("FLT", "_F", "1.0f"), ("DBL", "", "1.0"), ("HALF", "_H", "(half)1")):
+        limits = _LIMITS[prefix].split()
         macros |= {f"M_{name}{suffix}": one for name in _MATHS.split()}
         macros |= {f"{prefix}_{name}": one for name in ("MAX", "MIN", "EPSILON")}
-        macros |= {f"{prefix}_{name}": f"__DBL_{name}__" for name in _PRECISION.split()}
-        macros[f"{prefix}_RADIX"] = "2"
-    macros |= dict.fromkeys(FEATURES, "1")
-    return "\n".join(lines + [f"#define {name} {value}" for name, value in macros.items()]) + "\n"
+        macros |= {f"{prefix}_{name}": value for name, value in zip(_PRECISION.split(), limits, strict=True)}
+    return macros
+
+
+@functools.cache
+def unpasteable() -> frozenset[str]:
+    """Their values are in parentheses, so pasting one is an error and never gives another name than on the device."""
+    return frozenset(name.partition("(")[0] for name in _constants())
+
+
+@functools.cache
+def text() -> str:
+    lines = ["#pragma OPENCL EXTENSION cl_khr_fp16 : enable", _TYPES, _BY_VERSION]
+    for scalar in _SCALARS.split():
+        lines += [f"typedef {scalar} {scalar}{n} __attribute__((ext_vector_type({n})));" for n in _WIDTHS]
+    lines += [f"#define {name} ({value})" for name, value in _constants().items()]
+    lines += [f"#define __opencl_c_{name} 1" for name in _FEATURES.split()]
+    lines += [f"#define cl_khr_{name} 1" for name in _EXTENSIONS.split()]
+    return "\n".join(lines) + "\n"

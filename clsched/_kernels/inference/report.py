@@ -29,10 +29,25 @@ class KernelReport:
 
 
 @attrs.frozen
+class Header:
+    """A path that an include read, or would have read had the file been there or an earlier one been missing."""
+
+    path: str
+    state: str | None  # None: there is no file
+    is_read: bool
+
+
+@attrs.frozen
 class ProgramReport:
-    kernels: dict[str, KernelReport] = attrs.Factory(dict)
+    kernels: dict[str, KernelReport] = attrs.Factory(dict)  # by the name that the driver has for each
     failure: str | None = None  # why the bodies were not followed; `kernels` may still have signatures
-    beyond: str | None = None  # after a failure: how any kernel may reach other state
+    beyond: str | None = None  # how any kernel whose body was not followed may reach other state
+    headers: tuple[Header, ...] = attrs.field(default=(), eq=False)
+
+    @classmethod
+    def unread(cls, failure: str) -> ProgramReport:
+        """For a program of which anything may be true."""
+        return cls(failure=failure, beyond="may call printf, as not all of it could be read")
 
     def to_json(self) -> Any:
         return attrs.asdict(self, value_serializer=lambda _, __, v: v.value if isinstance(v, Access) else v)
@@ -46,4 +61,4 @@ class ProgramReport:
             name: KernelReport(tuple(map(argument, kernel["arguments"])), kernel["beyond"])
             for name, kernel in data["kernels"].items()
         }
-        return cls(kernels, data["failure"], data["beyond"])
+        return cls(kernels, data["failure"], data["beyond"], tuple(Header(**header) for header in data["headers"]))

@@ -1,0 +1,113 @@
+"""Finds the names whose meaning on the device could change what the preprocessor makes of a program.
+
+Those are the names that a conditional tests, that spell a header, or that may be pasted into other names. Any other
+macro of the device's is a mere value, and no verdict depends on a value.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from clsched._kernels.inference.report import CannotTell
+from clsched._kernels.inference.scan import PASTE, Scan
+
+QUESTIONS = frozenset(["__has_builtin", "__has_attribute", "__has_feature", "__has_extension"])
+"""The device is asked these of every name."""
+
+_NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
+_UNKNOWABLE = re.compile(r"__has_\w+|__is_\w+|__(LINE|COUNTER|INCLUDE_LEVEL)__|[^\"']*[\\\x80-\xff][^\"']*")
+_ALIKE_EVERYWHERE = re.compile(r"defined|_Pragma|__(VA_\w+|\w*FILE\w*|DATE|TIME|TIMESTAMP)__")
+_RESERVED_START = re.compile(r"__|__(?!builtin)\w*(?<!__)")
+_UNSEEN_EFFECTS = ("printf", "__builtin_printf", "asm", "__asm", "__asm__")
+
+
+def is_askable(word: str) -> bool:
+    return bool(_NAME.fullmatch(word)) and not _ALIKE_EVERYWHERE.fullmatch(word) and not _is_unknowable(word)
+
+
+def _is_unknowable(word: str) -> bool:
+    return bool(_UNKNOWABLE.fullmatch(word)) and word not in QUESTIONS
+
+
+class Names:
+    """`predefined` are the macros that the device may have, which a program may also spell by pasting."""
+
+    def __init__(self, scans: Sequence[Scan], predefined: Iterable[str]) -> None:
+        self._scans = scans
+        self._bodies: defaultdict[str, set[str]] = defaultdict(set)
+        for scan in scans:
+            for definition in scan.definitions:
+                self._bodies[definition.name] |= definition.words
+        self.macros = set(self._bodies)
+        self.all = set().union(self.macros, *self._bodies.values(), *(scan.code for scan in scans))
+        self.tested = self._expand(set().union(*(scan.tested for scan in scans)))
+        self.computed = self._expand(set().union(*(scan.computed for scan in scans)))
+
+        self.pasted = self._expand(self._near_pastes() | (self.computed if PASTE in self.computed else set()))
+        spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
+        while self.pasted and (more := {name for name in spellable - self.pasted if self._may_spell(name)}):
+            self.pasted = self._expand(self.pasted | more)
+
+    def _expand(self, words: set[str]) -> set[str]:
+        """With all that their definitions hold, and so on."""
+        found, unexpanded = set(words), list(words)
+        while unexpanded:
+            new = self._bodies.get(unexpanded.pop(), set()) - found
+            found |= new
+            unexpanded += new
+        return found
+
+    def _may_spell(self, name: str) -> bool:
+        cuts = range(1, len(name))
+        return any(name[:cut] in self.pasted for cut in cuts) and any(name[cut:] in self.pasted for cut in cuts)
+
+    def _near_pastes(self) -> set[str]:
+        """The tokens of each use of a macro, with its arguments, in which anything may paste."""
+        pasting = {PASTE}
+        while more := {name for name in self.macros - pasting if not pasting.isdisjoint(self._bodies[name])}:
+            pasting |= more
+        if all(pasting.isdisjoint(scan.code) for scan in self._scans):
+            return set()
+        if not all(definition.is_balanced for scan in self._scans for definition in scan.definitions):
+            return set(self.all)  # a macro's arguments may then run on anywhere
+        uses = (use for scan in self._scans for use in self._uses(scan.code))
+        return set().union(*(use for use in uses if not pasting.isdisjoint(use)))
+
+    def _uses(self, code: list[str]) -> Iterator[list[str]]:
+        """Each macro's name with the parentheses that follow it, since it may expand to another's name."""
+        start, depth = None, 0
+        for index, word in enumerate(code):
+            if start is not None and (depth or word == "("):
+                depth += (word == "(") - (word == ")")
+                continue
+            if start is not None:
+                yield code[start:index]
+            start = index if word in self.macros else None
+        if start is not None:
+            yield code[start:]
+
+    def check(self, on_device: dict[str, str | None]) -> None:
+        """Step aside where the device's answers are not enough."""
+        for scan in self._scans:
+            if scan.refusal:
+                raise CannotTell(scan.refusal)
+        if PASTE in self.tested:
+            raise CannotTell("a conditional depends on pasted tokens, which may name the device's macros")
+        for what, words in (("conditional", self.tested), ("header", self.computed), ("pasted name", self.pasted)):
+            if word := min(filter(_is_unknowable, words), default=None):
+                raise CannotTell(f"a {what} depends on {word}, which differs between compilers")
+        for word in sorted(self.pasted.difference(self.macros, *(scan.keywords for scan in self._scans))):
+            if _RESERVED_START.fullmatch(word) and on_device.get(word) is None:
+                raise CannotTell(f"{word} may be pasted into the name of one of the device's macros")
+        for word, value in on_device.items():
+            if value and value != word and value.isidentifier() and any(value in name for name in self.all - {word}):
+                raise CannotTell(f"the device renames {word} to {value}, which the program spells too")
+
+    def unseen_effect(self) -> str | None:
+        """For a program whose bodies were not followed: how its text shows that it may reach past its arguments."""
+        words = {word for word in self.all | self.pasted if word.isidentifier()}
+        if any("printf" in word for word in words):
+            return "may call printf"
+        return None if words.isdisjoint(_UNSEEN_EFFECTS) else "may hold inline assembly"

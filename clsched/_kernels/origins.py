@@ -1,0 +1,157 @@
+"""What may be said of a program, by where it came from.
+
+The analysis reads headers from disk, so its answer counts only if those are the files that the driver read.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import pyopencl as cl
+
+from clsched._driver import binary_cache, calls, devices
+from clsched._driver.macros import DeviceCompiler
+from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
+from clsched._kernels.inference.source import Source, gather
+
+_NO_SOURCE = "its source is not available (it came from a binary, SPIR-V or link)"
+_TOO_EARLY = "; make the clsched queue before building the program"
+
+_now = logging.makeLogRecord({})
+_BEFORE_ANY_BUILD = _now.created - _now.relativeCreated / 1000  # pyopencl cannot load before `logging` has
+
+
+@attrs.frozen
+class Build:
+    """A build that we watched."""
+
+    options: str
+    started: float
+    cache_hits: Sequence[dict[str, str]] = ()
+
+
+class Origin:
+    """A program of which nothing is known."""
+
+    needs_headers_now = False
+
+    def __init__(self, why: str = _NO_SOURCE) -> None:
+        self._why = why
+
+    def examine(self) -> ProgramReport:
+        return ProgramReport.unread(self._why)
+
+
+GONE = Origin(f"the driver no longer shows its program, which was dropped{_TOO_EARLY}")
+
+
+class FromBinary(Origin):
+    """Only for binaries that exist already: PoCL would compile every kernel to answer."""
+
+    def __init__(self, handle: Any, built_for: Sequence[cl.Device]) -> None:
+        super().__init__()
+        self._handle, self._devices = handle, built_for
+
+    def examine(self) -> ProgramReport:
+        if not all(map(devices.names_printf_in_binaries, self._devices)):
+            return super().examine()
+        code = self._handle.get_info(cl.program_info.BINARIES)
+        prints = any(re.search(rb"printf(?!_buffer)", part) for part in code)  # PoCL names its buffer in every binary
+        return ProgramReport(failure=self._why, beyond="may call printf" if prints else None)
+
+
+class FromParts(Origin):
+    def __init__(self, reports: Sequence[Any]) -> None:
+        super().__init__()
+        self._parts = reports
+
+    def examine(self) -> ProgramReport:
+        found = (part.report.beyond for part in self._parts)
+        return ProgramReport(failure=self._why, beyond=next(filter(None, found), None))
+
+
+class FromSource(Origin):
+    def __init__(self, handle: Any, built_for: Sequence[cl.Device], text: str | bytes, build: Build | None) -> None:
+        self._handle, self._devices, self._build = handle, built_for, build
+        self._compiler = DeviceCompiler(handle.get_info(cl.program_info.CONTEXT), built_for)
+        reported = {handle.get_build_info(device, cl.program_build_info.OPTIONS) for device in built_for}
+        if len(reported) > 1:
+            raise CannotTell("it was built with other options for each device")
+        self._options = build.options if build else reported.pop()
+        self._source = self._gather(text)
+        self.needs_headers_now = build is not None and self._source.may_include
+
+    def _gather(self, text: str | bytes) -> Source:
+        hidden = self._compiler.hidden_options
+        if self._build is None:
+            if not self._options.rstrip().endswith(hidden):  # PoCL reports them
+                raise CannotTell(f"the environment may have added build options{_TOO_EARLY}")
+            return gather(text, self._options)
+        given, added = (gather("", options).options for options in (self._options, hidden))
+        if added.include_dirs or added.macro_names & given.macro_names or (hidden and self._build.cache_hits):
+            raise CannotTell("the build options in the environment may or may not have had their way")
+        return gather(text, f"{self._options} {hidden}")
+
+    def examine(self) -> ProgramReport:
+        from clsched._kernels.inference.analyse import analyse
+
+        report = analyse(self._source, self._compiler)
+        for header in report.headers:
+            if self._build is not None and (doubt := _doubt_of_seen(header, self._build)):
+                return ProgramReport.unread(doubt)
+            if self._build is None and self._may_have_changed(header):
+                if self._builds_the_same():
+                    break
+                return ProgramReport.unread(f"{header.path} may have changed since the program was built{_TOO_EARLY}")
+        return report
+
+    def _may_have_changed(self, header: Header) -> bool:
+        """For a build at an unknown time, in an unknown working directory."""
+        absolute = tuple(
+            os.path.join(folder, "") for folder in self._source.options.include_dirs if os.path.isabs(folder)
+        )
+        if not header.path.startswith(absolute):
+            return header.is_read
+        is_cached = not self._handle.get_info(cl.program_info.SOURCE)  # by pyopencl, and so of any age
+        if is_cached and header.is_read and not calls.is_pyopencls_header(header.path):
+            return True
+        return _has_changed(Path(header.path), _BEFORE_ANY_BUILD)
+
+    def _builds_the_same(self) -> bool:
+        """Binaries show it, but asking for them has every kernel compiled, so there must be no other."""
+        if self._handle.get_info(cl.program_info.NUM_KERNELS) > 1:
+            return False
+        again = calls.RawProgram(self._handle.get_info(cl.program_info.CONTEXT), self._source.text)
+        calls.build(again, os.fsencode(self._options), self._devices)
+        return again.get_info(cl.program_info.BINARIES) == self._handle.get_info(cl.program_info.BINARIES)
+
+
+def _doubt_of_seen(header: Header, build: Build) -> str | None:
+    if not header.is_read:
+        return None
+    if os.stat(header.path).st_ctime > build.started:
+        return f"{header.path} changed while the program was built"
+    if not all(binary_cache.was_built_with(hit, header.path) for hit in build.cache_hits):
+        return f"pyopencl's cached binary may be of another {header.path}; PYOPENCL_NO_CACHE=1 avoids that"
+    return None
+
+
+def _has_changed(path: Path, since: float) -> bool:
+    """Whether a path may have led to other bytes. Unlike the time of modification, `st_ctime` cannot be set back."""
+    there = next(part for part in (path, *path.parents) if part.exists())  # a missing file may have been removed
+    if there.stat().st_ctime > since:
+        return True
+    for part in (there, *there.parents):
+        status = part.lstat()
+        if part.is_symlink():
+            if status.st_ctime > since or _has_changed(part.parent / part.readlink() / there.relative_to(part), since):
+                return True
+        elif status.st_ctime > max(since, status.st_mtime):  # it was moved; a new entry would have set both times
+            return True
+    return False
