@@ -30,13 +30,15 @@ def main(options: argparse.Namespace) -> int:
     report = _examine(options.timeout)
     print(json.dumps(report, indent=2) if options.json else "\n".join(_lines(report)))
     devices = [device for entry in report["platforms"] for device in entry["devices"]]
-    lanes = {device["identity"]: device["recommended_lanes"] for device in devices if "recommended_lanes" in device}
+    lanes = {device["identity"]: device["recommended_lanes"] for device in devices if device.get("is_clear_gain")}
     if options.save and lanes:
         try:
             tuning.save_lanes(lanes)
         except OSError as error:
             raise Error(f"cannot write {tuning.path()}: {error.strerror}") from error
         print(f"Saved the lane counts in {tuning.path()}", file=sys.stderr)
+    elif options.save:
+        print("Nothing is saved: no lane count beats the present one by more than the noise.", file=sys.stderr)
     return int(any("error" in part for part in (report, *report["platforms"], *devices)))
 
 
@@ -129,10 +131,9 @@ def _facts(device: dict[str, Any]) -> Iterator[tuple[str, object]]:
         )
         yield "  sharing an input", f"{verdict} ({sharing:.2f}x)"
     if "speedup_by_lanes" in device:
-        yield (
-            "speed-up by lanes",
-            ", ".join(f"{n}: {speedup:.1f}x" for n, speedup in device["speedup_by_lanes"].items()),
-        )
+        for lanes, speedup in device["speedup_by_lanes"].items():
+            low, high = device["speedup_range_by_lanes"][lanes]
+            yield f"speed-up, {lanes} lane{'' if lanes == '1' else 's'}", f"{speedup:.1f}x ({low:.1f} to {high:.1f})"
     if "cross_lane_wait_us" in device:
         yield "cross-lane wait", f"{device['cross_lane_wait_us']:.1f} us"
     if rates := device.get("bandwidth_gb_per_s"):
@@ -142,4 +143,5 @@ def _facts(device: dict[str, Any]) -> Iterator[tuple[str, object]]:
                 f"{rates[f'{kind}_upload']:.1f} GB/s up, {rates[f'{kind}_download']:.1f} GB/s down",
             )
     if "recommended_lanes" in device:
-        yield "recommended lanes", device["recommended_lanes"]
+        remark = "" if device["is_clear_gain"] else ", as now: no other count is faster by more than the noise"
+        yield "recommended lanes", f"{device['recommended_lanes']}{remark}"

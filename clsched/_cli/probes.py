@@ -27,6 +27,7 @@ kernel void spin(global const float *in, global float *out, int rounds) {
 }
 """
 _KERNELS = 64
+_TURNS = 9
 _KERNEL_SECONDS = 500e-6
 _COPY_BYTES = 16 << 20
 
@@ -70,13 +71,31 @@ def _inventory() -> Iterator[dict[str, Any]]:
             }
 
 
+def _once(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
 def _seconds(work: Callable[[], object]) -> float:
-    samples = []
-    for _ in range(4):
-        started = time.perf_counter()
-        work()
-        samples.append(time.perf_counter() - started)
-    return statistics.median(samples[1:])
+    return statistics.median([_once(work) for _ in range(4)][1:])
+
+
+def recommend(seconds: dict[int, list[float]], usual: int) -> dict[str, Any]:
+    """The fewest lanes within 10% of the best, if they clearly beat the `usual` count; else that count.
+
+    Clearly means by 10%, and with no overlap between the two counts' times but for each one's fastest and slowest.
+    """
+    medians = {lanes: statistics.median(times) for lanes, times in seconds.items()}
+    ranges = {lanes: (sorted(times)[1], sorted(times)[-2]) for lanes, times in seconds.items()}
+    enough = min(lanes for lanes, median in medians.items() if 0.9 * median <= min(medians.values()))
+    is_clear = medians[enough] < 0.9 * medians[usual] and ranges[enough][1] < ranges[usual][0]
+    return {
+        "speedup_by_lanes": {lanes: medians[1] / median for lanes, median in medians.items()},
+        "speedup_range_by_lanes": {n: [medians[1] / high, medians[1] / low] for n, (low, high) in ranges.items()},
+        "recommended_lanes": enough if is_clear else usual,
+        "is_clear_gain": is_clear,
+    }
 
 
 class _Probes:
@@ -91,15 +110,18 @@ class _Probes:
             cl.Buffer(self.context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=data) for _ in range(_KERNELS)
         ]
         self.outputs = [cl.Buffer(self.context, flags.READ_WRITE, data.nbytes) for _ in range(_KERNELS)]
-        self.queues = [cl.CommandQueue(self.context) for _ in range(32)]
+        self.queues = [cl.CommandQueue(self.context) for _ in range(max(32, devices.usual_lanes(device)))]
         self.rounds = 1000
         for _ in range(4):
             each = self.run(self.queues[:1], count=8) / 8
             self.rounds = min(max(1, round(self.rounds * _KERNEL_SECONDS / each)), 1 << 30)
 
-    def run(
+    def run(self, queues: list[cl.CommandQueue], **how: Any) -> float:
+        return _seconds(self._work(queues, **how))
+
+    def _work(
         self, queues: list[cl.CommandQueue], shared: bool = True, chain: bool = False, count: int = _KERNELS
-    ) -> float:
+    ) -> Callable[[], None]:
         kernels = [cl.Kernel(self.program, "spin") for _ in range(count)]
         for index, kernel in enumerate(kernels):
             kernel.set_args(self.inputs[0 if shared else index], self.outputs[index], np.int32(self.rounds))
@@ -113,7 +135,13 @@ class _Probes:
             for queue in queues:
                 queue.finish()
 
-        return _seconds(work)
+        return work
+
+    def _time_lanes(self, counts: list[int]) -> dict[int, list[float]]:
+        """The counts take turns, so that a busy moment does not fall on one of them."""
+        works = {lanes: self._work(self.queues[:lanes]) for lanes in counts}
+        turns = [{lanes: _once(work) for lanes, work in works.items()} for _ in range(1 + _TURNS)]
+        return {lanes: [turn[lanes] for turn in turns[1:]] for lanes in counts}
 
     def measure(self) -> Iterator[dict[str, Any]]:
         serial = self.run(self.queues[:1])
@@ -122,10 +150,8 @@ class _Probes:
             queue = [cl.CommandQueue(self.context, properties=out_of_order)]
             apart, sharing = serial / self.run(queue, shared=False), serial / self.run(queue)
             yield {"out_of_order_speedup": apart, "out_of_order_speedup_sharing": sharing}
-        speedups = {lanes: serial / self.run(self.queues[:lanes]) for lanes in (2, 4, 8, 16, 32)}
-        speedups = {1: 1.0} | speedups
-        enough = min(lanes for lanes, speedup in speedups.items() if speedup >= 0.9 * max(speedups.values()))
-        yield {"speedup_by_lanes": speedups, "recommended_lanes": enough}
+        usual = devices.usual_lanes(self.device)
+        yield recommend(self._time_lanes(sorted({1, 2, 4, 8, 16, 32, usual})), usual)
         self.rounds //= 10
         hopping, staying = (self.run(self.queues[:lanes], chain=True) for lanes in (8, 1))
         yield {"cross_lane_wait_us": max(hopping - staying, 0.0) / _KERNELS * 1e6}

@@ -79,9 +79,9 @@ def lanes_from_environment() -> int | None:
     return checked_lanes(int(text), "CLSCHED_LANES")
 
 
+def usual_lanes(device: cl.Device) -> int:
+    return tuning.saved_lanes(identity(device)) or (nvidia_connections() if is_nvidia(device) else 4)
+
+
 def default_lanes(device: cl.Device) -> int:
-    return (
-        lanes_from_environment()
-        or tuning.saved_lanes(identity(device))
-        or (nvidia_connections() if is_nvidia(device) else 4)
-    )
+    return lanes_from_environment() or usual_lanes(device)

@@ -37,9 +37,9 @@ def _title(record: Record) -> str:
 def failure(records: list[Record], gates: Gates) -> CommandFailed | None:
     """The error for the first of these commands that failed on the device. One with no event cannot be asked."""
     for record in records:
-        if (status := record.status) < 0:
-            is_gated = any(calls.status(event) < 0 for event in gates.of(record.number))
-            cause = " because an event in its wait_for failed" if is_gated else ""
+        gate = min(map(calls.status, gates.of(record.number)), default=0)  # Intel's runtime shows only this one
+        if (status := record.status) < 0 or (status := gate) < 0:
+            cause = " because an event in its wait_for failed" if gate < 0 else ""
             unasked = [other.name for other in records if other.cover == record.number != other.number]
             others = f", or one before it on its lane ({', '.join(dict.fromkeys(unasked))})," if unasked else ""
             message = f"{_title(record)}{others} failed with status {status}{cause}. {_UNDEFINED}"
