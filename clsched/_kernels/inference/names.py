@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeGuard
 
 from clsched._kernels.inference.report import CannotTell
 from clsched._kernels.inference.scan import PASTE, Scan
@@ -25,6 +26,11 @@ _UNSEEN_EFFECTS = ("printf", "__builtin_printf", "asm", "__asm", "__asm__")
 
 def is_askable(word: str) -> bool:
     return bool(_NAME.fullmatch(word)) and not _ALIKE_EVERYWHERE.fullmatch(word) and not _is_unknowable(word)
+
+
+def is_renamed(word: str, value: str | None) -> TypeGuard[str]:
+    """Whether a device's macro is its own name for a builtin, or takes arguments and so has no value by itself."""
+    return value is not None and value.isidentifier() and (value == word or not word.startswith("_"))
 
 
 def _is_unknowable(word: str) -> bool:
@@ -46,7 +52,7 @@ class Names:
         self.computed = self._expand(set().union(*(scan.computed for scan in scans)))
 
         self.pasted = self._expand(self._near_pastes() | (self.computed if PASTE in self.computed else set()))
-        spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
+        self._whole = spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
         while self.pasted and (more := {name for name in spellable - self.pasted if self._may_spell(name)}):
             self.pasted = self._expand(self.pasted | more)
 
@@ -60,8 +66,13 @@ class Names:
         return found
 
     def _may_spell(self, name: str) -> bool:
-        cuts = range(1, len(name))
-        return any(name[:cut] in self.pasted for cut in cuts) and any(name[cut:] in self.pasted for cut in cuts)
+        """Whether it is made of tokens that may be pasted."""
+        cuts = [0]
+        for start in cuts:
+            cuts += [
+                end for end in range(start + 1, len(name) + 1) if name[start:end] in self.pasted and end not in cuts
+            ]
+        return len(name) in cuts
 
     def _near_pastes(self) -> set[str]:
         """The tokens of each use of a macro, with its arguments, in which anything may paste."""
@@ -98,11 +109,11 @@ class Names:
         for what, words in (("conditional", self.tested), ("header", self.computed), ("pasted name", self.pasted)):
             if word := min(filter(_is_unknowable, words), default=None):
                 raise CannotTell(f"a {what} depends on {word}, which differs between compilers")
-        for word in sorted(self.pasted.difference(self.macros, *(scan.keywords for scan in self._scans))):
+        for word in sorted(self.pasted.difference(self._whole, *(scan.keywords for scan in self._scans))):
             if _RESERVED_START.fullmatch(word) and on_device.get(word) is None:
                 raise CannotTell(f"{word} may be pasted into the name of one of the device's macros")
         for word, value in on_device.items():
-            if value and value != word and value.isidentifier() and any(value in name for name in self.all - {word}):
+            if is_renamed(word, value) and value != word and any(value in name for name in self.all - {word}):
                 raise CannotTell(f"the device renames {word} to {value}, which the program spells too")
 
     def unseen_effect(self) -> str | None:

@@ -63,9 +63,11 @@ def parse_options(text: str) -> Options:
         elif word.startswith("-I"):
             options.include_dirs.append(word[2:])
         elif standard := _STANDARD.fullmatch(word):
-            if options.standard not in (None, standard[1].upper()):
+            version = standard[1].upper()
+            version = version if version < "CL2" else f"{version[:3]}.0"  # 3.1 adds no syntax, and libclang lacks it
+            if options.standard not in (None, version):
                 raise CannotTell("the build options name two standards")
-            options.standard = standard[1].upper()
+            options.standard = version
             options.for_device.append(word)
         elif _MAY_DEFINE_MACROS.fullmatch(word):
             options.for_device.append(word)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Protocol
 
 from clsched._kernels.inference import cache
-from clsched._kernels.inference.names import QUESTIONS, is_askable
+from clsched._kernels.inference.names import QUESTIONS, is_askable, is_renamed
 from clsched._kernels.inference.options import Options
 from clsched._kernels.inference.report import CannotTell
 
@@ -54,13 +54,12 @@ def ask(compiler: Compiler, options: Options, words: Collection[str]) -> dict[st
 
 
 def _probe(name: str) -> str:
-    if name in QUESTIONS:
-        answer = f'"({name})"'
-    elif name.endswith(")"):
-        answer = f'#if {name}\n"(1)"\n#else\n"(0)"\n#endif'
+    question, _, subject = name.removesuffix(")").partition("(")
+    if subject:
+        answer = f'#ifndef {subject}\n#if {name}\n"(1)"\n#else\n"(0)"\n#endif\n#endif'
     else:
-        answer = f"CLSCHED_VALUE(({name}))"
-    return f'#ifdef {name.partition("(")[0]}\n{answer}\n#endif\n"\\n"\n'
+        answer = f'"({name})"' if name in QUESTIONS else f"CLSCHED_VALUE(({name}))"
+    return f'#ifdef {question}\n{answer}\n#endif\n"\\n"\n'
 
 
 def directives(answers: dict[str, str | None], options: Options, program_macros: Collection[str]) -> str:
@@ -68,7 +67,7 @@ def directives(answers: dict[str, str | None], options: Options, program_macros:
     for name, value in answers.items():
         question, _, subject = name.removesuffix(")").partition("(")
         if subject:
-            if value is not None and subject not in program_macros:  # some questions expand their subject
+            if value is not None and subject not in program_macros:  # some questions expand a subject that is a macro
                 lines.append(f"#define {question}_{subject}() {value}")
         elif name in from_options:
             if value is not None and not options.defines(name, value):
@@ -77,9 +76,8 @@ def directives(answers: dict[str, str | None], options: Options, program_macros:
             lines.append(f"#undef {name}")
         elif name in QUESTIONS:  # a subject that has no answer is then an error
             lines.append(f"#undef {name}\n#define {name}(x) {name}_##x()")
-        elif not value.isidentifier():
-            lines.append(f"#undef {name}\n#define {name} {value}")
-        else:
-            # The device's name for a builtin, or a function-like macro. Either counts as 0 in a conditional.
+        elif is_renamed(name, value):  # which counts as 0 in a conditional
             lines.append(f"#ifndef {name}\n#define {name} {name}\n#endif")
+        else:
+            lines.append(f"#undef {name}\n#define {name} {value}")
     return "\n".join(lines) + "\n"
