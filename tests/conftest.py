@@ -8,7 +8,10 @@ from hypothesis import settings
 import clsched
 from clsched._cli import pocl
 from clsched._cli.common import best_device
+from clsched._driver.macros import DeviceCompiler
 from clsched._engine import process
+from clsched._kernels.inference import analyse as analysis
+from clsched._kernels.inference.source import gather
 from tests.helpers import SOURCE, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -54,13 +57,22 @@ def queue(context):
 
 
 @pytest.fixture
+def analyse(context):
+    """Without building, so also for sources that would bring a compiler to its knees."""
+    compiler = DeviceCompiler(context, context.devices)
+    include = cl._find_pyopencl_include_path()
+    return lambda source, options="": analysis.analyse(gather(source, f"{options} -I {include}"), compiler)
+
+
+@pytest.fixture
 def lab(program, queue):
     return Lab(program, queue)
 
 
 @pytest.fixture
 def needs_overlap(device):
-    if device.max_compute_units < 2:
+    """Intel's runtime keeps one core for the thread that waits, and rusticl runs a device's queues in turn."""
+    if device.max_compute_units < 2 + ("Intel" in device.platform.name) or "rusticl" in device.platform.name:
         pytest.skip("the device runs one kernel at a time")
 
 

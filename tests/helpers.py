@@ -11,6 +11,7 @@ import networkx as nx
 import numpy as np
 import pyopencl as cl
 
+import clsched
 from clsched._engine import process
 from clsched._engine.watcher import Watcher
 
@@ -120,6 +121,27 @@ def in_threads(work, *arguments, switch_interval=None):
             thread.join()
     finally:
         sys.setswitchinterval(usual)
+
+
+def build(context, source, options="", cache_dir=False):
+    """The kernel `k`. pyopencl's cache is left out, since it can miss a change to a header."""
+    return cl.Kernel(cl.Program(context, source).build(options, cache_dir=cache_dir), "k")
+
+
+def read_only(kernel):
+    return {index for index, access in clsched.kernel_access(kernel).items() if access is clsched.Access.READ}
+
+
+def written_by_running(queue, kernel, count):
+    """Which buffers change, for a kernel that takes `count` of them and an int."""
+    before = np.arange(1, 1 + 64 * count, dtype=np.int32).reshape(count, 64)
+    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=row) for row in before]
+    for n in (0, 1):
+        kernel(queue, (1,), None, *buffers, np.int32(n))
+    after = np.empty_like(before)
+    for row, buffer in zip(after, buffers, strict=True):
+        cl.enqueue_copy(queue, row, buffer)
+    return {index for index in range(count) if (before[index] != after[index]).any()}
 
 
 def python(*arguments, check=True, env=None, **options):

@@ -9,6 +9,8 @@ import textwrap
 import pytest
 
 import clsched
+from clsched._cli import doctor, probes
+from clsched._cli.main import main
 from clsched._driver import tuning
 from tests.helpers import PREAMBLE, cli, python
 
@@ -159,6 +161,25 @@ def test_doctor_measures_recommends_and_saves(tmp_path, device, context, monkeyp
     found = next(d for entry in report["platforms"] for d in entry["devices"] if d["name"] == device.name.strip())
     assert found["largest_allocation_bytes"] > 0 < found["bandwidth_gb_per_s"]["pinned_upload"]
     assert clsched.CommandQueue(context).lanes == found["recommended_lanes"] and tuning.saved_lanes("x") == 7
+
+
+@pytest.mark.parametrize("fast, expected", [
+    ([4, 5, 5, 5, 5, 5, 12], 8),  # one slow run does not hide a gain
+    ([4, 5, 6, 7, 9.9, 10, 11], 4),  # a better median, within the noise
+    ([9.5] * 7, 4),  # steady, and too small to matter
+])  # fmt: skip
+def test_doctor_recommends_a_change_only_beyond_the_noise(fast, expected):
+    found = probes.recommend({1: [20] * 7, 4: [9, 9.8, 10, 10, 10, 10.2, 11], 8: fast, 16: fast}, usual=4)
+    assert (found["recommended_lanes"], found["is_clear_gain"]) == (expected, expected != 4)
+
+
+def test_doctor_saves_a_clear_gain_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
+    found = {"identity": "a", "recommended_lanes": 8, "is_clear_gain": False}
+    monkeypatch.setattr(doctor, "_examine", lambda _: {"platforms": [{"devices": [found]}]})
+    assert main(["doctor", "--json", "--save"]) == 0 and not tuning.path().exists()
+    found["is_clear_gain"] = True
+    assert main(["doctor", "--json", "--save"]) == 0 and tuning.saved_lanes("a") == 8
 
 
 @pytest.mark.parametrize("content", ["{", '{"format": "clsched-tuning", "version": 2}', "[]"])

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from PIL import Image
 import clsched
 from clsched._cli import pocl
 from clsched._cli.simulation import SUBSTEPS, Simulation, puff
-from tests.helpers import cli
+from tests.helpers import cli, script
 
 N = 96
 NOTHING = np.zeros((N, N), np.float32)
@@ -50,6 +51,17 @@ def test_the_demo_compares_three_runs_and_saves_the_plume(tmp_path, device):
     assert len(Image.open(tmp_path / "plume.png").getcolors(1 << 20)) > 100
 
 
+@pytest.mark.parametrize("when", ["", "clsched.CommandQueue(context)"], ids=["before the queue", "after it"])
+def test_the_wind_is_proven_read_only(when):
+    done = script(f"""
+        from clsched._cli.simulation import Simulation
+        {when}
+        simulation = Simulation.plume(context, 16, 1)
+        print([clsched.kernel_access(kernel)[0].name for kernel, *_ in simulation.launches[-2:]])
+    """)
+    assert done.stdout == "['READ', 'READ']\n"
+
+
 @pytest.fixture
 def fetches(monkeypatch, tmp_path):
     """The download is stood in for, and breaks off the first time. `.ci/run` does the real one."""
@@ -65,6 +77,22 @@ def fetches(monkeypatch, tmp_path):
     monkeypatch.setattr(pocl, "_install", install)
     monkeypatch.setattr(os, "environ", {**os.environ, "CLSCHED_CACHE_DIR": str(tmp_path)})
     return attempts
+
+
+def test_a_cache_without_a_linker_gets_one_only_if_the_machine_has_none(monkeypatch, tmp_path):
+    async def install_linker(prefix):
+        (prefix / "any-conda-linux-gnu" / "bin").mkdir(parents=True)
+        (prefix / "any-conda-linux-gnu" / "bin" / "ld").touch(0o755)
+
+    (tmp_path / "pocl").mkdir(), (tmp_path / "pocl" / "complete").touch(), (tmp_path / "ld").touch(0o755)
+    monkeypatch.setattr(pocl, "_install_linker", install_linker)
+    monkeypatch.setattr(pocl, "has_driver", lambda: False)
+    monkeypatch.setattr(os, "environ", {"CLSCHED_CACHE_DIR": str(tmp_path), "PATH": str(tmp_path)})
+    pocl.use_driver(fetch=False)
+    assert os.environ["PATH"] == str(tmp_path) and not (tmp_path / "pocl" / "linker").exists()
+    (tmp_path / "ld").unlink()
+    pocl.use_driver(fetch=False)
+    assert shutil.which("ld").startswith(str(tmp_path / "pocl"))
 
 
 def test_an_installed_driver_is_preferred(fetches):

@@ -8,7 +8,6 @@ import re
 import threading
 from pathlib import Path
 
-import numpy as np
 import pyopencl as cl
 import pytest
 
@@ -20,27 +19,11 @@ from clsched._files import cache_dir
 from clsched._kernels.inference import analyse as analysis
 from clsched._kernels.inference.source import gather
 from tests import corpus
-from tests.helpers import script
+from tests.helpers import build, read_only, script, written_by_running
 
 # The answers in this file are model-labelled. All writes but the `unconfirmed` ones were seen on PoCL.
 CASES = json.loads(Path(__file__).with_name("kernels.json").read_text())
 COPY = "kernel void k(global int *a, global int *b) { b[0] = a[0]; }\n"
-
-
-def build(context, source, options=""):
-    return cl.Kernel(cl.Program(context, source).build(options), "k")
-
-
-def read_only(kernel):
-    return {index for index, access in clsched.kernel_access(kernel).items() if access is Access.READ}
-
-
-@pytest.fixture
-def analyse(context):
-    """Without building, so also for sources that would bring a compiler to its knees."""
-    compiler = DeviceCompiler(context, context.devices)
-    include = cl._find_pyopencl_include_path()
-    return lambda source, options="": analysis.analyse(gather(source, f"{options} -I {include}"), compiler)
 
 
 def test_the_hard_cases(analyse):
@@ -55,17 +38,6 @@ def test_the_hard_cases(analyse):
         proven += len(found & set(case["never_written"]))
         wanted += len(case["never_written"])
     assert proven >= 0.93 * wanted
-
-
-def written_by_running(queue, kernel, count):
-    before = np.arange(1, 1 + 64 * count, dtype=np.int32).reshape(count, 64)
-    buffers = [cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=row) for row in before]
-    for n in (0, 1):
-        kernel(queue, (1,), None, *buffers, np.int32(n))
-    after = np.empty_like(before)
-    for row, buffer in zip(after, buffers, strict=True):
-        cl.enqueue_copy(queue, row, buffer)
-    return {index for index in range(count) if (before[index] != after[index]).any()}
 
 
 CONDITIONS = [
@@ -238,7 +210,9 @@ def test_a_header_counts_as_it_was_at_the_build(context, queue, tmp_path):
 
 
 @pytest.mark.parametrize("later, expected", [("a", "READ"), ("b", "READ_WRITE")])
-def test_a_header_edited_after_a_build_that_was_not_seen_is_not_trusted(tmp_path, later, expected):
+def test_a_header_edited_after_a_build_that_was_not_seen_is_not_trusted(tmp_path, device, later, expected):
+    if later == "a" and "Intel" in device.platform.name:
+        pytest.skip("two builds of one source give different binaries")
     done = script(
         f"""
         import pathlib
@@ -251,6 +225,7 @@ def test_a_header_edited_after_a_build_that_was_not_seen_is_not_trusted(tmp_path
         print(access[1].name, access[0] is clsched.Access.READ)
         """,
         cwd=tmp_path,
+        env={"PYOPENCL_NO_CACHE": "1"},
     )
     assert done.stdout == f"{expected} False\n"
 

@@ -83,7 +83,7 @@ def _fetch(prefix: Path, install: Callable[[Path], Coroutine[Any, Any, None]], n
 
 
 async def _install(prefix: Path) -> None:
-    await _install_package(_PACKAGE, prefix)
+    await install_package(_PACKAGE, prefix)
     if sys.platform == "linux":
         await _install_linker(prefix / _LINKER)
         (prefix / _LINKER / _MARK).touch()
@@ -93,10 +93,10 @@ async def _install_linker(prefix: Path) -> None:
     """PoCL links every kernel with `ld`, which its package does not bring."""
     import rattler
 
-    await _install_package(f"ld_impl_{rattler.Platform.current()}", prefix)
+    await install_package(f"ld_impl_{rattler.Platform.current()}", prefix)
 
 
-async def _install_package(package: str, prefix: Path) -> None:
+async def install_package(package: str, prefix: Path) -> None:
     import rattler
 
     records = await rattler.solve(

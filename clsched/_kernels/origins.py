@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import pyopencl as cl
@@ -19,6 +19,9 @@ from clsched._driver import binary_cache, calls, devices
 from clsched._driver.macros import DeviceCompiler
 from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
 from clsched._kernels.inference.source import Source, gather
+
+if TYPE_CHECKING:
+    from clsched._kernels.programs import Program
 
 _NO_SOURCE = "its source is not available (it came from a binary, SPIR-V or link)"
 _TOO_EARLY = "; make the clsched queue before building the program"
@@ -67,9 +70,11 @@ class FromBinary(Origin):
 
 
 class FromParts(Origin):
-    def __init__(self, reports: Sequence[Any]) -> None:
+    """A linked program, whose kernels may do whatever any of its parts may."""
+
+    def __init__(self, parts: Sequence[Program]) -> None:
         super().__init__()
-        self._parts = reports
+        self._parts = parts
 
     def examine(self) -> ProgramReport:
         found = (part.report.beyond for part in self._parts)
@@ -77,6 +82,8 @@ class FromParts(Origin):
 
 
 class FromSource(Origin):
+    """`build` is None if it was built before we listened."""
+
     def __init__(self, handle: Any, built_for: Sequence[cl.Device], text: str | bytes, build: Build | None) -> None:
         self._handle, self._devices, self._build = handle, built_for, build
         self._compiler = DeviceCompiler(handle.get_info(cl.program_info.CONTEXT), built_for)
@@ -102,26 +109,31 @@ class FromSource(Origin):
         from clsched._kernels.inference.analyse import analyse
 
         report = analyse(self._source, self._compiler)
-        for header in report.headers:
-            if self._build is not None and (doubt := _doubt_of_seen(header, self._build)):
-                return ProgramReport.unread(doubt)
-            if self._build is None and self._may_have_changed(header):
-                if self._builds_the_same():
-                    break
-                return ProgramReport.unread(f"{header.path} may have changed since the program was built{_TOO_EARLY}")
-        return report
+        try:
+            doubt = self._doubt(report.headers)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            doubt = f"a header is being changed: {error}"
+        return ProgramReport.unread(doubt) if doubt else report
+
+    def _doubt(self, headers: Sequence[Header]) -> str | None:
+        """Why these may not be the files that the driver read."""
+        if self._build is not None:
+            return next(filter(None, (_doubt_of_seen(header, self._build) for header in headers)), None)
+        changed = next(filter(self._may_have_changed, headers), None)
+        if changed is None or self._builds_the_same():
+            return None
+        return f"{changed.path} may have changed since the program was built{_TOO_EARLY}"
 
     def _may_have_changed(self, header: Header) -> bool:
         """For a build at an unknown time, in an unknown working directory."""
-        absolute = tuple(
-            os.path.join(folder, "") for folder in self._source.options.include_dirs if os.path.isabs(folder)
-        )
-        if not header.path.startswith(absolute):
+        absolute = [folder for folder in self._source.options.include_dirs if os.path.isabs(folder)]
+        path = Path(header.path)
+        if path.is_relative_to(self._source.directory) and not any(map(path.is_relative_to, absolute)):
             return header.is_read
         is_cached = not self._handle.get_info(cl.program_info.SOURCE)  # by pyopencl, and so of any age
         if is_cached and header.is_read and not calls.is_pyopencls_header(header.path):
             return True
-        return _has_changed(Path(header.path), _BEFORE_ANY_BUILD)
+        return _has_changed(path, _BEFORE_ANY_BUILD)
 
     def _builds_the_same(self) -> bool:
         """Binaries show it, but asking for them has every kernel compiled, so there must be no other."""
@@ -135,17 +147,23 @@ class FromSource(Origin):
 def _doubt_of_seen(header: Header, build: Build) -> str | None:
     if not header.is_read:
         return None
-    if os.stat(header.path).st_ctime > build.started:
+    if _last_change(Path(header.path)) > build.started:
         return f"{header.path} changed while the program was built"
     if not all(binary_cache.was_built_with(hit, header.path) for hit in build.cache_hits):
         return f"pyopencl's cached binary may be of another {header.path}; PYOPENCL_NO_CACHE=1 avoids that"
     return None
 
 
+def _last_change(path: Path) -> float:
+    """A program can set the time of modification back, but not `st_ctime`. On Windows that is the file's creation."""
+    status = path.stat()
+    return max(status.st_ctime, status.st_mtime) if os.name == "nt" else status.st_ctime
+
+
 def _has_changed(path: Path, since: float) -> bool:
-    """Whether a path may have led to other bytes. Unlike the time of modification, `st_ctime` cannot be set back."""
+    """Whether a path may have led to other bytes."""
     there = next(part for part in (path, *path.parents) if part.exists())  # a missing file may have been removed
-    if there.stat().st_ctime > since:
+    if _last_change(there) > since:
         return True
     for part in (there, *there.parents):
         status = part.lstat()

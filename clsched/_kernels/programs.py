@@ -35,10 +35,7 @@ class Program:
 
     @functools.cached_property
     def report(self) -> ProgramReport:
-        try:
-            return self.origin.examine()
-        except (cl.Error, OSError) as error:
-            return ProgramReport.unread(f"it could not be examined: {error}")
+        return _examine(self.origin)
 
     @functools.cached_property
     def hidden_state(self) -> str | None:
@@ -48,6 +45,13 @@ class Program:
                 if self.handle.get_build_info(device, cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE):
                     return "may use a program-scope variable"
         return self.report.beyond
+
+
+def _examine(origin: Origin) -> ProgramReport:
+    try:
+        return origin.examine()
+    except cl.Error as error:
+        return ProgramReport.unread(f"it could not be examined: {error}")
 
 
 _programs: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
@@ -91,12 +95,12 @@ def note_build(raw: Any, text: str | bytes | None, build: Build, origin: Origin 
     program.has_all_holders = True
     if program.origin.needs_headers_now:
         origin, program.origin = program.origin, Origin("the reading of its headers was interrupted")
-        program.report = Program(program.handle, program.devices, origin).report
+        program.report = _examine(origin)
 
 
 def note_link(raw: Any, parts: Sequence[Any]) -> None:
-    known = [_programs.get(part.int_ptr) for part in parts]
-    _register(raw, None, origin=origins.FromParts(known) if all(known) else None).has_all_holders = True
+    known = [program for part in parts if (program := _programs.get(part.int_ptr))]
+    _register(raw, None, origin=origins.FromParts(known) if len(known) == len(parts) else None).has_all_holders = True
 
 
 def note_kernel(kernel: Any, raw: Any) -> None:

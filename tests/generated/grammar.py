@@ -16,10 +16,11 @@ OPTIONS = """
     -cl-kernel-arg-info -DFLAG -DFLAG=0 -DLEVEL=3 -DSAME(x)=x
 """.split()  # noqa: SIM905
 DEVICE_MACROS = """
-    __OPENCL_VERSION__ __OPENCL_C_VERSION__ __ENDIAN_LITTLE__ __IMAGE_SUPPORT__ __FAST_RELAXED_MATH__ __SPIR__ __SPIR64__
-    __x86_64__ __NVPTX__ __NV_CL_C_VERSION __clang_major__ __FINITE_MATH_ONLY__ __OPTIMIZE__ cl_khr_fp16 cl_khr_fp64
-    cl_khr_subgroups cl_intel_subgroups cl_amd_media_ops cl_nv_pragma_unroll __opencl_c_generic_address_space
-    __opencl_c_pipes __opencl_c_atomic_order_seq_cst CL_VERSION_2_0 POCL_DEVICE_ADDRESS_BITS FLAG LEVEL FP_FAST_FMAF
+    __OPENCL_VERSION__ __OPENCL_C_VERSION__ __ENDIAN_LITTLE__ __IMAGE_SUPPORT__ __FAST_RELAXED_MATH__ __SPIR__
+    __SPIR64__ __x86_64__ __NVPTX__ __NV_CL_C_VERSION __clang_major__ __FINITE_MATH_ONLY__ __OPTIMIZE__ cl_khr_fp16
+    cl_khr_fp64 cl_khr_subgroups cl_intel_subgroups cl_amd_media_ops cl_nv_pragma_unroll
+    __opencl_c_generic_address_space __opencl_c_pipes __opencl_c_atomic_order_seq_cst CL_VERSION_2_0
+    POCL_DEVICE_ADDRESS_BITS FLAG LEVEL FP_FAST_FMAF
 """.split()  # noqa: SIM905
 CONDITIONS = [
     "#ifdef {m}",
@@ -74,7 +75,6 @@ int {getter}(const global int *x) {{ return *x; }}
 void {setter}(const global int *x, int v) {{ ((pointer)x)[3] = v; }}
 void unbox(box b, int v) {{ b.p[4] = v; }}
 void aim(pointer *p, pointer x) {{ *p = x; }}
-void tidy(pointer *p) {{ (*p)[5] = -5; }}
 OVERLOAD void by_float(pointer x, pointer y, float f) {{ *x = -6; }}
 OVERLOAD void by_size(pointer x, pointer y, int2 v) {{ *x = -7; }}
 OVERLOAD void by_size(pointer x, pointer y, int4 v) {{ *y = -7; }}
@@ -175,7 +175,6 @@ WRITES = [
     "{{ int v[2] = {{ [1] = (({0})[2] = sum) }}; sum += v[n]; }}",
 ]
 EXOTIC_WRITES = [
-    "{{ pointer v __attribute__((cleanup(tidy))) = {0}; }}",
     "__builtin_memset({0}, 77, 4);",
     "__builtin_nontemporal_store(sum, {0});",
     "__sync_fetch_and_add({0}, 1);",

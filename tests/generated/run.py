@@ -39,11 +39,11 @@ class Bench:
         for row, buffer in zip(_BEFORE, self.buffers, strict=True):
             cl.enqueue_copy(self.queue, buffer, row)
         for n in (0, 1):
-            kernel(self.queue, (1,), (1,), *self.buffers[:-1], self.address, np.int32(n))
+            kernel(self.queue, (1,), (1,), *self.buffers[:-1], self.address, np.int32(n)).wait()
         after = np.empty_like(_BEFORE)
         for row, buffer in zip(after, self.buffers, strict=True):
             cl.enqueue_copy(self.queue, row, buffer)
-        return set(np.flatnonzero((after != _BEFORE).any(axis=1)))
+        return set(np.flatnonzero((after != _BEFORE).any(axis=1)).tolist())
 
     def build(self, made):
         with tempfile.TemporaryDirectory(prefix="h_") as folder, contextlib.suppress(cl.RuntimeError):
@@ -59,7 +59,15 @@ class Bench:
         self.tally["programs" if program else "refused by the driver"] += 1
         for number in range(KERNELS if program else 0):
             kernel = cl.Kernel(program, f"k{number}")
-            function, changed = function_of(kernel), self.changed_by(kernel)
+            try:
+                function, changed = function_of(kernel), self.changed_by(kernel)
+            except cl.RuntimeError:  # PoCL miscompiles a few without its optimiser, and the queue is then spoilt
+                self.queue = cl.CommandQueue(self.context)
+                self.buffers[:-1] = [
+                    cl.Buffer(self.context, cl.mem_flags.READ_WRITE, row.nbytes) for row in _BEFORE[1:]
+                ]
+                self.tally["failed on the device"] += 1
+                continue
             proven = {index for index in range(BUFFERS) if function.access(index) is Access.READ}
             has_forged = BUFFERS + 1 in changed
             self.tally.update(
@@ -75,4 +83,4 @@ class Bench:
             if "the analysis failed" in (function.failure or ""):
                 yield f"seed {seed}: {function.failure}"
             if proven & changed or (has_forged and not (function.beyond or function.failure)):
-                yield f"seed {seed}, k{number}: {sorted(proven)} never written, {sorted(map(int, changed))} changed\n{made}"
+                yield f"seed {seed}, k{number}: {sorted(proven)} never written, {sorted(changed)} changed\n{made}"

@@ -21,7 +21,7 @@ from clsched._kernels.inference.report import CannotTell
 STRUCT, UNION, ENUM, FIELD, ENUM_CONSTANT, FUNCTION, VARIABLE, PARAMETER = 2, 3, 5, 6, 7, 8, 9, 10
 TYPEDEF, STATIC_ASSERT = 20, 602
 REFERENCES = (43, 47, 48)  # to a type, a member and a label
-EXPRESSIONS = range(100, 200)
+EXPRESSIONS = frozenset((*range(100, 200), 280))  # __builtin_bit_cast is numbered among the statements
 UNNAMED = 100  # every expression for which libclang has no kind; most are implicit casts
 NAME, MEMBER, CALL, INTEGER = 101, 102, 103, 106
 LITERALS = frozenset((*range(106, 111), 130))

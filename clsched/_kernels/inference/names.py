@@ -112,8 +112,9 @@ class Names:
         for word in sorted(self.pasted.difference(self._whole, *(scan.keywords for scan in self._scans))):
             if _RESERVED_START.fullmatch(word) and on_device.get(word) is None:
                 raise CannotTell(f"{word} may be pasted into the name of one of the device's macros")
-        for word, value in on_device.items():
-            if is_renamed(word, value) and value != word and any(value in name for name in self.all - {word}):
+        renamed = {value: word for word, value in on_device.items() if is_renamed(word, value) and value != word}
+        for value, word in renamed.items():
+            if any(value in name for name in self.all):
                 raise CannotTell(f"the device renames {word} to {value}, which the program spells too")
 
     def unseen_effect(self) -> str | None:
