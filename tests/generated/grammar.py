@@ -278,7 +278,9 @@ class _Writer:
         writes = WRITES + NEWER_WRITES * 2 * (self.standard in ("CL2.0", "CL3.0"))
         statements = [self.pick(READS) for _ in range(self.chance.randint(1, 3))]
         statements += [self.one_of(writes, EXOTIC_WRITES) for _ in range(self.chance.randint(1, 2))]
-        statements += [self.pick(FORGERIES)] * (self.forges and self.chance.random() < 0.7)
+        if self.forges:  # without its optimiser, PoCL 7.1 miscompiles group copies
+            statements = [text for text in statements if "async" not in text]
+            statements += [self.pick(FORGERIES)] * (self.chance.random() < 0.7)
         self.chance.shuffle(statements)
         body = "\n".join(
             text.format(self.pointer(leaves, 2), self.pointer(leaves, 1), b=self.pick(self.parameters), **self.names)

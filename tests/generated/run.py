@@ -59,15 +59,7 @@ class Bench:
         self.tally["programs" if program else "refused by the driver"] += 1
         for number in range(KERNELS if program else 0):
             kernel = cl.Kernel(program, f"k{number}")
-            try:
-                function, changed = function_of(kernel), self.changed_by(kernel)
-            except cl.RuntimeError:  # PoCL miscompiles a few without its optimiser, and the queue is then spoilt
-                self.queue = cl.CommandQueue(self.context)
-                self.buffers[:-1] = [
-                    cl.Buffer(self.context, cl.mem_flags.READ_WRITE, row.nbytes) for row in _BEFORE[1:]
-                ]
-                self.tally["failed on the device"] += 1
-                continue
+            function, changed = function_of(kernel), self.changed_by(kernel)
             proven = {index for index in range(BUFFERS) if function.access(index) is Access.READ}
             has_forged = BUFFERS + 1 in changed
             self.tally.update(

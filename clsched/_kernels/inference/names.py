@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeGuard
 
 from clsched._kernels.inference.report import CannotTell
 from clsched._kernels.inference.scan import PASTE, Scan
@@ -28,9 +27,9 @@ def is_askable(word: str) -> bool:
     return bool(_NAME.fullmatch(word)) and not _ALIKE_EVERYWHERE.fullmatch(word) and not _is_unknowable(word)
 
 
-def is_renamed(word: str, value: str | None) -> TypeGuard[str]:
+def is_renamed(word: str, value: str) -> bool:
     """Whether a device's macro is its own name for a builtin, or takes arguments and so has no value by itself."""
-    return value is not None and value.isidentifier() and (value == word or not word.startswith("_"))
+    return value.isidentifier() and (value == word or not word.startswith("_"))
 
 
 def _is_unknowable(word: str) -> bool:
@@ -112,9 +111,8 @@ class Names:
         for word in sorted(self.pasted.difference(self._whole, *(scan.keywords for scan in self._scans))):
             if _RESERVED_START.fullmatch(word) and on_device.get(word) is None:
                 raise CannotTell(f"{word} may be pasted into the name of one of the device's macros")
-        renamed = {value: word for word, value in on_device.items() if is_renamed(word, value) and value != word}
-        for value, word in renamed.items():
-            if any(value in name for name in self.all):
+        for word, value in on_device.items():
+            if value and value != word and is_renamed(word, value) and value in " ".join(self.all):
                 raise CannotTell(f"the device renames {word} to {value}, which the program spells too")
 
     def unseen_effect(self) -> str | None:
