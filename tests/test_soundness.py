@@ -6,8 +6,10 @@ import pytest
 
 import clsched
 from clsched import Access
+from clsched._driver import calls
 from clsched._engine.launch import function_of
 from clsched._kernels.inference import flow, prelude
+from tests import corpus
 from tests.generated import grammar
 from tests.generated.run import Bench
 from tests.helpers import build, orders, read_only, written_by_running
@@ -55,7 +57,6 @@ def test_the_write_is_found_and_the_read_is_proven(queue, case):
 @pytest.mark.parametrize("source, reason", [
     ("#warning from src/*.cl\n" + K % "\n#if __OPENCL_VERSION__\n*a = 1;\n#endif\n/**/", "seems to open a comment"),
     ("#pragma mark src/*.cl\n" + K % "\n#if __OPENCL_VERSION__\n*a = 1;\n#endif\n", "seems to open one"),
-    (IS_SET + K % "*S(X(C, X(__x86_, 64__)) a, b, 0) = 1;", "__x86_ may be pasted"),
     (JOIN + "#define O5 a\n" + K % "*X(O, __LINE__) = 1;", "depends on __LINE__"),
     (JOIN + "#define O1 a\n" + K % "*X(O, CLK_LOCAL_MEM_FENCE) = 1;", "pasting formed"),
     ("#include_next <x.h>\n" + K % "*a = 1;", "include_next"),
@@ -75,6 +76,19 @@ def test_the_exotic_proves_nothing_and_says_why(analyse, source, reason):
     kernel = report.kernels.get("k")
     assert reason in (report.failure or kernel.beyond)
     assert kernel is None or all(argument.access is not Access.READ for argument in kernel.arguments)
+
+
+@pytest.mark.parametrize("name", ["X(__x86_, 64__)", "X(__, X(SPIR, __))", "X(__NVPT, X__)", "X(cl_khr_, fp16)"])
+def test_a_macro_whose_name_is_pasted_means_what_it_does_on_the_device(queue, name):
+    kernel = build(queue.context, IS_SET + K % f"*S(X(C, {name}) a, b, 0) = -1;")
+    assert read_only(kernel) == {0, 1} - written_by_running(queue, kernel, 2)
+
+
+def test_pyopencls_own_kernels_are_all_followed_and_none_is_a_fence(context, analyse):
+    for name, source, options in corpus.pyopencl_programs(context):
+        report = analyse(source, calls.build_options(context, options))
+        assert report.kernels and report.failure is None, name
+        assert not any(kernel.beyond for kernel in report.kernels.values()), name
 
 
 @pytest.mark.parametrize("options", ["", "-cl-single-precision-constant"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -72,6 +73,14 @@ class Gates:
 
 def is_pending(event: cl.Event) -> bool:
     return calls.status(event) > 0
+
+
+def await_events(events: Sequence[cl.Event]) -> None:
+    """Until they end or fail. Polling alone could take for ever, since only a real wait flushes an event's queue."""
+    poll_until_ended([event for event in events if isinstance(event, cl.UserEvent)])
+    for event in events:
+        with contextlib.suppress(cl.Error):  # the command that waits for it will say so
+            calls.event_wait(event)
 
 
 def poll_until_ended(events: Sequence[cl.Event], seconds: float = float("inf")) -> None:

@@ -10,7 +10,7 @@ import pyopencl as cl
 from clsched._driver import calls
 from clsched._driver.entry_points import ENTRY_POINTS
 from clsched._engine.event import export
-from clsched._engine.gates import poll_until_ended
+from clsched._engine.gates import await_events
 from clsched._intercept import maps
 from clsched._intercept.events import DropGuard
 from clsched._memory import staging
@@ -79,7 +79,7 @@ cdef class _StandIn:
                 sources.append(describe(value))
         if engine.flight.gated or not _is_settled(engine, sources, wait_for):
             engine.settle(engine.flight.newest)
-            poll_until_ended(export([event for event in wait_for or () if isinstance(event, cl.Event)]))
+            await_events(export([event for event in wait_for or () if isinstance(event, cl.Event)]))
         return 0
 
     cdef object _stage(self, Engine engine, dict named, list wait_for, bint is_blocking):

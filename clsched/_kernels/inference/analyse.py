@@ -118,7 +118,7 @@ class _Program:
                 check_size(len(self._source.text) + sum(map(len, self._contents.values())))
                 scans = [self._scan(unit, *file) for file in (self._given | self._contents).items()]
                 names = Names(scans, unit.predefined() | predefined.STANDARD | self._compiler.extensions)
-            self.asked |= names.tested | names.computed | (names.pasted - prelude.unpasteable())
+            self.asked |= names.tested | names.computed | names.joined | (names.pasted - prelude.unpasteable())
             answers = predefined.ask(self._compiler, options, self.asked)
             before, self._directives = self._directives, predefined.directives(answers, options, names.macros)
         names.check(answers)

@@ -13,13 +13,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from clsched._kernels.inference.report import CannotTell
 from clsched._kernels.inference.scan import PASTE, Scan
 
+MAX_JOINED = 50_000
+
 QUESTIONS = frozenset(["__has_builtin", "__has_attribute", "__has_feature", "__has_extension"])
 """The device is asked these of every name."""
 
 _NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 _UNKNOWABLE = re.compile(r"__has_\w+|__is_\w+|__(LINE|COUNTER|INCLUDE_LEVEL)__|[^\"']*[\\\x80-\xff][^\"']*")
 _ALIKE_EVERYWHERE = re.compile(r"defined|_Pragma|__(VA_\w+|\w*FILE\w*|DATE|TIME|TIMESTAMP)__")
-_RESERVED_START = re.compile(r"__|__(?!builtin)\w*(?<!__)")
 _UNSEEN_EFFECTS = ("printf", "__builtin_printf", "asm", "__asm", "__asm__")
 
 
@@ -51,9 +52,18 @@ class Names:
         self.computed = self._expand(set().union(*(scan.computed for scan in scans)))
 
         self.pasted = self._expand(self._near_pastes() | (self.computed if PASTE in self.computed else set()))
-        self._whole = spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
+        spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
         while self.pasted and (more := {name for name in spellable - self.pasted if self._may_spell(name)}):
             self.pasted = self._expand(self.pasted | more)
+        self.joined = self._join(self.pasted.difference(spellable, *(scan.keywords for scan in scans)))
+
+    def _join(self, pieces: set[str]) -> set[str]:
+        """A vendor's macros are on no list, so these are the reserved names that pasting may give."""
+        starts = [word for word in pieces if word.startswith("__")]
+        ends = ["", "__"] if "__" in pieces else [""]
+        if len(starts) * len(self.pasted) > MAX_JOINED:
+            raise CannotTell("too many reserved names may be pasted together")
+        return set(filter(is_askable, (start + word + end for start in starts for word in self.pasted for end in ends)))
 
     def _expand(self, words: set[str]) -> set[str]:
         """With all that their definitions hold, and so on."""
@@ -108,9 +118,6 @@ class Names:
         for what, words in (("conditional", self.tested), ("header", self.computed), ("pasted name", self.pasted)):
             if word := min(filter(_is_unknowable, words), default=None):
                 raise CannotTell(f"a {what} depends on {word}, which differs between compilers")
-        for word in sorted(self.pasted.difference(self._whole, *(scan.keywords for scan in self._scans))):
-            if _RESERVED_START.fullmatch(word) and on_device.get(word) is None:
-                raise CannotTell(f"{word} may be pasted into the name of one of the device's macros")
         for word, value in on_device.items():
             if value and value != word and is_renamed(word, value) and value in " ".join(self.all):
                 raise CannotTell(f"the device renames {word} to {value}, which the program spells too")
