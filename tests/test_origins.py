@@ -60,6 +60,7 @@ def test_a_header_that_drivers_find_differently_proves_nothing(analyse, variants
     "shutil.copy2('b/out.h', 'a/out.h')",
     "os.rename('b/out.h', 'a/out.h')",
     "os.rename('a', 'gone'), os.rename('b', 'a')",
+    "os.rename('a', 'gone'), os.rename('b', 'a'), os.mkdir('a/new')",
     "os.unlink('link'), os.symlink('b', 'link')",
     "os.unlink('a/out.h')",
     "None",
@@ -105,11 +106,12 @@ def test_flags_from_the_environment_count_and_spoil_no_later_build(queue, needs_
         assert read_only(kernel) == expected and agrees(queue, kernel)
 
 
-def test_a_program_that_is_built_again_is_analysed_again(queue):
+@pytest.mark.parametrize("rebuild", [lambda p, o: p.build(o), lambda p, o: cl.Program.build.__wrapped__(p, o)])
+def test_a_program_that_is_built_again_is_analysed_again(queue, rebuild):
     program = cl.Program(queue.context, "kernel void k(global int *a, global int *b, int n) { *OUT = -1; }")
     program.int_ptr  # noqa: B018 (only an uncached program can be built again)
     for name in "ab":
-        assert agrees(queue, cl.Kernel(program.build(f"-DOUT={name}"), "k"))
+        assert agrees(queue, cl.Kernel(rebuild(program, f"-DOUT={name}"), "k"))
         queue.finish()
 
 

@@ -59,6 +59,7 @@ def test_the_write_is_found_and_the_read_is_proven(queue, case):
     ("#pragma mark src/*.cl\n" + K % "\n#if __OPENCL_VERSION__\n*a = 1;\n#endif\n", "seems to open one"),
     (JOIN + "#define O5 a\n" + K % "*X(O, __LINE__) = 1;", "depends on __LINE__"),
     (JOIN + "#define O1 a\n" + K % "*X(O, CLK_LOCAL_MEM_FENCE) = 1;", "pasting formed"),
+    ("#if 0\n#elifdef cl_khr_icd\n#endif\n" + K % "*a = 1;", "#elifdef"),
     ("#include_next <x.h>\n" + K % "*a = 1;", "include_next"),
     ('#include "missing.h"\n' + K % "*a = 1;", "missing.h is not found"),
     (K % "*__builtin_bit_cast(global int *, a) = 1;", "syntax that the analysis does not follow"),

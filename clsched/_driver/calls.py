@@ -206,11 +206,6 @@ def program_context(program: Any) -> Any:
     return vars(program).get("_context")
 
 
-def built_program(program: Any) -> Any:
-    """The C++ object of a program, or None while there is none."""
-    return vars(program).get("_prg")
-
-
 def program_source(program: Any) -> str | bytes | None:
     return vars(program).get("_source")
 

@@ -22,7 +22,6 @@ def _noting(build: Callable[..., Any], *, takes_headers: bool = False) -> Callab
         if options is not None and not isinstance(options, Sequence):
             options = list(options)
         context, started = calls.program_context(self), time.time()
-        programs.before_build(calls.built_program(self))
         binary_cache.take_hits()
         result = build(self, options, devices, *args, **kwargs)
         has_headers = takes_headers and any((*args, *kwargs.values()))
@@ -35,6 +34,13 @@ def _noting(build: Callable[..., Any], *, takes_headers: bool = False) -> Callab
         return result
 
     return wrapper
+
+
+def _build(raw: Any, *args: Any, **kwargs: Any) -> None:
+    """Every build ends here, also one through a method that the program took before we listened."""
+    programs.before_build(raw)
+    calls.build(raw, *args, **kwargs)
+    programs.forget(raw)
 
 
 def _link(context: cl.Context, parts: Any, *args: Any, **kwargs: Any) -> Any:
@@ -59,6 +65,7 @@ def _clone(kernel: Any) -> Any:
 def patch() -> None:
     program: Any = cl.Program
     program.build, program.compile = _noting(program.build), _noting(program.compile, takes_headers=True)
+    calls.build.redirect(_build)
     calls.link.redirect(_link)
     calls.all_kernels.redirect(_all_kernels)
     if calls.clone_kernel is not None:

@@ -170,6 +170,6 @@ def _has_changed(path: Path, since: float) -> bool:
         if part.is_symlink():
             if status.st_ctime > since or _has_changed(part.parent / part.readlink() / there.relative_to(part), since):
                 return True
-        elif status.st_ctime > max(since, status.st_mtime):  # it was moved; a new entry would have set both times
+        elif part != part.parent and min(status.st_ctime, part.parent.stat().st_ctime) > since:  # as if moved there
             return True
     return False

@@ -84,9 +84,13 @@ def _source_in_driver(handle: Any) -> str | None:
 
 def before_build(raw: Any) -> None:
     """A driver builds no program again while it has kernels, so ours must go."""
-    program = raw and _programs.get(raw.int_ptr)
+    program = _programs.get(raw.int_ptr)
     for function in list(program.functions.values()) if program else ():
         function.launcher = None
+
+
+def forget(raw: Any) -> None:
+    _programs.pop(raw.int_ptr, None)
 
 
 def note_build(raw: Any, text: str | bytes | None, build: Build, origin: Origin | None = None) -> None:

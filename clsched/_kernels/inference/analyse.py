@@ -22,7 +22,7 @@ from clsched._kernels.inference.unit import Unit, parse
 _FLAGS = (
     "-x cl -cl-no-stdinc -nostdinc -Xclang -fdeclare-opencl-builtins -ferror-limit=0 -fno-spell-checking "
     "-Wno-everything -Werror=implicit-function-declaration -Werror=implicit-int -Werror=int-conversion "
-    "-Werror=initializer-overrides"
+    "-Werror=initializer-overrides -Xclang -disable-pragma-debug-crash"
 )
 
 log = logging.getLogger("clsched")

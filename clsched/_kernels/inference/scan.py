@@ -21,9 +21,9 @@ PASTE = "##"
 
 _SPLICE = re.compile(r"\\[ \t\f\v]*(?:\r\n|\n\r|\n|\r)")
 _DIGRAPHS = {"%:": "#", "%:%:": PASTE, "<%": "{", "%>": "}", "<:": "["}
-_CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef")
+_CONDITIONALS = ("if", "ifdef", "ifndef", "elif")
 _FREE_TEXT = ("warning", "error", "pragma", "include")  # `/*` opens a comment in these only where they are skipped
-_ORDER_DEPENDENT = ("include_next", "import", "embed", "__include_macros")
+_UNPORTABLE = ("include_next", "import", "embed", "__include_macros", "elifdef", "elifndef")
 _PARAMETERS = "(("  # stands for a parenthesis that touches a macro's name, and so opens its parameters
 _ENDS_EXPRESSION = frozenset(";{},")
 
@@ -95,8 +95,8 @@ def _lines(text: str, tokens: ctypes.Array[clang.Token], origin: int, keywords: 
 def _directive(found: Scan, kind: str = "", *words: str) -> None:
     if kind in _CONDITIONALS:
         found.tested.update(words)
-    elif kind in _ORDER_DEPENDENT:
-        raise CannotTell(f"#{kind} depends on where the driver looks for headers")
+    elif kind in _UNPORTABLE:
+        raise CannotTell(f"compilers differ on what #{kind} does")
     elif kind == "include" and words and words[0][0] not in '"<':
         found.computed.update(words)
     elif kind == "define" and words:
