@@ -118,6 +118,8 @@ def test_a_program_that_is_built_again_is_analysed_again(queue, rebuild):
 @pytest.mark.parametrize("how", ["binary", "link"])
 @pytest.mark.parametrize("source", [COPY, PRINT])
 def test_a_program_without_source_is_a_fence_if_it_may_print(context, device, how, source):
+    if (how, source) == ("link", PRINT) and devices.is_nvidia(device):
+        pytest.skip("the driver crashes, with plain pyopencl too")
     if how == "binary":
         program = cl.Program(context, [device], cl.Program(context, source).build(cache_dir=False).binaries).build()
     else:

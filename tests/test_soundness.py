@@ -162,6 +162,11 @@ def test_each_standard_has_its_builtins(analyse, standard):
     assert report.kernels["k"].arguments[0].access is Access.READ
 
 
+def test_a_test_for_the_generic_address_space_hides_no_builtin(analyse):
+    source = "#ifdef __opencl_c_generic_address_space\n#endif\n" + K % "vstore2(vload2(0, b), 0, a);"
+    assert [analyse(source, f"-cl-std=CL{version}").failure for version in (1.2, 3.0)] == [None, None]
+
+
 def test_every_constant_of_the_prelude_is_an_expression(analyse):
     constants = [name for name in prelude.unpasteable() if not name.startswith(("as_", "ATOMIC_VAR"))]
     assert analyse(K % "".join(f"(void){name};" for name in constants), "-cl-std=CL2.0").failure is None
@@ -174,7 +179,9 @@ def test_a_header_of_3_mb_that_a_macro_names_is_followed(context, tmp_path):
     assert clsched.kernel_access(kernel) == {0: Access.WRITE, 1: Access.READ}
 
 
-def test_generated_programs_hide_no_write(context):
+def test_generated_programs_hide_no_write(context, device):
+    if "rusticl" in device.platform.name:
+        pytest.skip("the driver crashes on some of them")
     bench = Bench(context)
     assert [mistake for seed in range(16) for mistake in bench.mistakes(seed)] == []
     assert bench.tally["proven"] > 60 < bench.tally["written"] and bench.tally["forged"]

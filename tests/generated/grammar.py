@@ -55,9 +55,6 @@ PREAMBLE = """
 #define JOIN(x, y) JOIN_(x, y)
 #define TEXT_(x) #x
 #define TEXT(x) TEXT_(x)
-#define SECOND_(x, y, ...) y
-#define SECOND(...) SECOND_(__VA_ARGS__)
-#define COMMA_IF_1 0,
 #ifdef __has_builtin
 #define HAS(x) __has_builtin(x)
 #else
@@ -83,6 +80,12 @@ OVERLOAD void by_size(pointer x, pointer y, int4 v) {{ *y = -7; }}
 OVERLOAD void by_float(pointer x, pointer y, double f) {{ *y = -6; }}
 #endif
 """
+
+VARIADIC = """
+#define SECOND_(x, y, ...) y
+#define SECOND(...) SECOND_(__VA_ARGS__)
+#define COMMA_IF_1 0,
+"""  # only where it is used, as NVIDIA refuses it before OpenCL C 3.0
 
 PARAMETERS = [  # a declaration, and how to get a plain pointer from it
     ("global int *{0}", "{0}"),
@@ -235,6 +238,7 @@ class _Writer:
         source = PREAMBLE.format(**self.names)
         source += "typedef struct {tag} {{ int first, rest[7]; }} {alias};\n".format(**self.names)
         source += "".join(self.kernel(f"k{number}") for number in range(KERNELS))
+        source = VARIADIC * ("SECOND" in source) + source
         options = self.chance.sample(OPTIONS, self.chance.randint(0, 3))
         options += [f"-cl-std={self.standard}"] * bool(self.standard) + ["-cl-opt-disable"] * self.forges
         return Program(source.replace("\n", self.pick(["\n", "\n", "\r\n"])), options, self.headers)

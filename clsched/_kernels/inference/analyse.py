@@ -96,7 +96,7 @@ class _Program:
 
     @contextlib.contextmanager
     def _parse(self, standard: str, *, outline: bool = False) -> Iterator[Unit]:
-        files = self._given | {self._prelude: (prelude.text() + self._directives).encode("latin-1")}
+        files = self._given | {self._prelude: (prelude.text() + self._directives + prelude.POSTLUDE).encode("latin-1")}
         arguments = [*_FLAGS.split(), "-target", "spir64" if self._compiler.address_bits == 64 else "spir"]
         arguments += ["-include", self._defines, "-include", self._prelude, *self._source.options.for_clang]
         arguments += [f"-cl-std={standard}", *(f"-I{folder}" for folder in headers.folders(self._source))]

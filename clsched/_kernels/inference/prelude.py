@@ -77,10 +77,13 @@ _BY_VERSION = """
 #define __opencl_c_pipes 1
 #define __opencl_c_device_enqueue 1
 #endif
+"""
+POSTLUDE = """
 #ifndef __opencl_c_generic_address_space
 #define __opencl_c_named_address_space_builtins 1
 #endif
 """
+"""Follows the device's macros, which may take the generic address space away."""
 
 
 def _types() -> list[str]:
