@@ -79,7 +79,9 @@ def test_the_exotic_proves_nothing_and_says_why(analyse, source, reason):
     assert kernel is None or all(argument.access is not Access.READ for argument in kernel.arguments)
 
 
-@pytest.mark.parametrize("name", ["X(__x86_, 64__)", "X(__, X(SPIR, __))", "X(__NVPT, X__)", "X(cl_khr_, fp16)"])
+@pytest.mark.parametrize(
+    "name", ["X(__x86_, 64__)", "X(__, X(SPIR, __))", "X(__NVPT, X__)", "X(cl_khr_, subgroup_rotate)"]
+)
 def test_a_macro_whose_name_is_pasted_means_what_it_does_on_the_device(queue, name):
     kernel = build(queue.context, IS_SET + K % f"*S(X(C, {name}) a, b, 0) = -1;")
     assert read_only(kernel) == {0, 1} - written_by_running(queue, kernel, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import os
 import traceback
@@ -47,7 +48,7 @@ def analyse(source: Source, compiler: Compiler) -> ProgramReport:
 def _is_from_a_handler(error: Exception) -> bool:
     """A signal's handler is given the frame that it interrupts."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for caller, callee in zip(frames, frames[1:], strict=False):  # noqa: RUF007
+    for caller, callee in itertools.pairwise(frames):
         given = list(callee.f_locals.values())
         given += [item for value in given if type(value) is tuple for item in value]
         if any(value is caller for value in given):
@@ -117,7 +118,7 @@ class _Program:
                 self._contents = {include.path: unit.content(include.path) for include in includes if include.path}
                 check_size(len(self._source.text) + sum(map(len, self._contents.values())))
                 scans = [self._scan(unit, *file) for file in (self._given | self._contents).items()]
-                names = Names(scans, unit.predefined() | predefined.STANDARD | self._compiler.extensions)
+                names = Names(scans, itertools.chain(unit.macros(), predefined.STANDARD, self._compiler.extensions))
             self.asked |= names.tested | names.computed | names.joined | (names.pasted - prelude.unpasteable())
             answers = predefined.ask(self._compiler, options, self.asked)
             before, self._directives = self._directives, predefined.directives(answers, options, names.macros)

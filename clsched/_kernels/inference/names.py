@@ -52,8 +52,8 @@ class Names:
         self.computed = self._expand(set().union(*(scan.computed for scan in scans)))
 
         self.pasted = self._expand(self._near_pastes() | (self.computed if PASTE in self.computed else set()))
-        spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
-        while self.pasted and (more := {name for name in spellable - self.pasted if self._may_spell(name)}):
+        spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS} if self.pasted else set()
+        while more := {name for name in spellable - self.pasted if self._may_spell(name)}:
             self.pasted = self._expand(self.pasted | more)
         self.joined = self._join(self.pasted.difference(spellable, *(scan.keywords for scan in scans)))
 

@@ -44,10 +44,9 @@ class Unit:
             if c.kind == clang.INCLUDE and clang.position(c)[0]  # not those of the command line
         ]
 
-    def predefined(self) -> set[str]:
-        """The macros that are clang's own. Only an outline has them."""
-        macros = (cursor for cursor in self.declarations if cursor.kind == clang.MACRO)
-        return {clang.name_of(macro) for macro in macros if not clang.position(macro)[0]}
+    def macros(self) -> Iterator[str]:
+        """Every macro that was defined, by clang and the prelude too. Only an outline has them."""
+        return (clang.name_of(cursor) for cursor in self.declarations if cursor.kind == clang.MACRO)
 
     def content(self, path: str) -> bytes:
         """The file as clang read it."""
