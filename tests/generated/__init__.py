@@ -3,5 +3,5 @@
     python -m tests.generated --programs 1000
 
 A kernel gets four buffers, and the address of a fifth as an integer. It is wrong to call one of the four never written
-if it changed, or to make no fence of a kernel that changed the fifth.
+if it changed, or to vouch for a kernel that changed the fifth.
 """
