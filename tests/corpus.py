@@ -54,7 +54,8 @@ def pyopencl_programs(context):
         found.append((f"pyopencl {len(found)}", self._source, options))
         return build(self, options, *args, **kwargs)
 
-    queue = cl.CommandQueue(cl.Context(context.devices))  # a new context, or pyopencl would reuse its kernels
+    fresh = cl.Context(context.devices)  # or pyopencl would reuse its kernels
+    queue = cl.CommandQueue(fresh)
     with mock.patch.object(cl.Program, "build", noting):
         x, z = clrandom.rand(queue, 64, np.float32), cla.zeros(queue, 64, np.complex64)
         keys = cla.arange(queue, 64, dtype=np.int32)

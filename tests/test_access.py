@@ -19,7 +19,7 @@ READ_ONLY = cl.mem_flags.READ_ONLY
 @pytest.fixture
 def opaque(queue):
     """The same kernels from a binary, which cannot be analysed."""
-    if not devices.names_printf_in_binaries(queue.device):
+    if not devices.has_known_binaries(queue.device):
         pytest.skip("every launch from a binary is a fence on this driver")
     program = cl.Program(queue.context, SOURCE).build(cache_dir=False)  # the cache would add a program-scope constant
     return Lab(cl.Program(queue.context, [queue.device], program.binaries).build(), queue)

@@ -65,7 +65,8 @@ def test_a_header_that_drivers_find_differently_proves_nothing(analyse, variants
     "os.unlink('a/out.h')",
     "None",
 ])  # fmt: skip
-def test_a_header_counts_for_an_unseen_build_only_if_nothing_on_its_path_has_changed(variants, change):
+def test_a_header_counts_for_an_unseen_build_only_if_nothing_on_its_path_has_changed(variants, device, change):
+    is_trusted = change == "None" and devices.has_known_binaries(device)
     (variants / "link").symlink_to("a")
     done = script(
         f"""
@@ -76,7 +77,7 @@ def test_a_header_counts_for_an_unseen_build_only_if_nothing_on_its_path_has_cha
         """,
         cwd=variants,
     )
-    assert done.stdout == ("['WRITE', 'READ']\n" if change == "None" else "['READ_WRITE', 'READ_WRITE']\n")
+    assert done.stdout == ("['WRITE', 'READ']\n" if is_trusted else "['READ_WRITE', 'READ_WRITE']\n")
 
 
 def test_a_header_of_an_unseen_build_in_another_directory_is_not_trusted(variants):
@@ -124,7 +125,8 @@ def test_a_program_without_source_is_a_fence_if_it_may_print(context, device, ho
         program = cl.Program(context, [device], cl.Program(context, source).build(cache_dir=False).binaries).build()
     else:
         program = cl.link_program(context, [cl.Program(context, source).compile()])
-    is_known = how == "link" or devices.names_printf_in_binaries(device)
+    is_known = how == "link" or devices.has_known_binaries(device)
+    assert "source is not available" in function_of(program.k).failure
     assert bool(function_of(program.k).beyond) == (source == PRINT or not is_known)
 
 

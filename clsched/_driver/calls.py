@@ -197,8 +197,9 @@ def is_pyopencls_header(path: str) -> bool:
     return Path(path).resolve().is_relative_to(Path(cl.__file__).resolve().parent)
 
 
-def is_from_binary(raw: Any) -> bool:
-    return raw.kind() == extension.program_kind.BINARY
+def is_from(raw: Any, kind: str) -> bool:
+    """Whether a program was made from "SOURCE" or "BINARY". Only the object that made it knows."""
+    return raw.kind() == getattr(extension.program_kind, kind)
 
 
 def program_context(program: Any) -> Any:

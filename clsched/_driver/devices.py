@@ -47,8 +47,11 @@ def starts_without_flush(device: cl.Device) -> bool:
     return sys.platform == "linux" and is_nvidia(device) and "NVIDIA" in device.platform.name
 
 
-def names_printf_in_binaries(device: cl.Device) -> bool:
-    """Tested on these drivers. Others may keep SPIR-V, which has a number for it, or compress their binaries."""
+def has_known_binaries(device: cl.Device) -> bool:
+    """Whether its binaries name `printf` if they call it, and give no source.
+
+    Other drivers may keep SPIR-V, compress, or show a source that was compiled with other options.
+    """
     is_intels_cpu = "Intel" in device.platform.name and bool(device.type & cl.device_type.CPU)
     return is_intels_cpu or any(word in device.platform.name for word in ("Portable", "NVIDIA"))
 

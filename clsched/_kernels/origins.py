@@ -62,7 +62,7 @@ class FromBinary(Origin):
         self._handle, self._devices = handle, built_for
 
     def examine(self) -> ProgramReport:
-        if not all(map(devices.names_printf_in_binaries, self._devices)):
+        if not all(map(devices.has_known_binaries, self._devices)):
             return super().examine()
         code = self._handle.get_info(cl.program_info.BINARIES)
         prints = any(re.search(rb"printf(?!_buffer)", part) for part in code)  # PoCL names its buffer in every binary
@@ -130,9 +130,9 @@ class FromSource(Origin):
         path = Path(header.path)
         if path.is_relative_to(self._source.directory) and not any(map(path.is_relative_to, absolute)):
             return header.is_read
-        is_cached = not self._handle.get_info(cl.program_info.SOURCE)  # by pyopencl, and so of any age
-        if is_cached and header.is_read and not calls.is_pyopencls_header(header.path):
-            return True
+        is_fresh = all(map(devices.has_known_binaries, self._devices)) and self._handle.get_info(cl.program_info.SOURCE)
+        if not is_fresh and header.is_read and not calls.is_pyopencls_header(header.path):
+            return True  # it may be from pyopencl's cache, and so of any age
         return _has_changed(path, _BEFORE_ANY_BUILD)
 
     def _builds_the_same(self) -> bool:

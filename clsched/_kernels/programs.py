@@ -66,19 +66,20 @@ def _register(raw: Any, text: str | bytes | None, build: Build | None = None, or
         if handle.get_build_info(device, cl.program_build_info.STATUS) == 0
     ]
     try:
-        if origin is None and (text := text or _source_in_driver(handle)):
+        if origin is None and (text := text or _source_in_driver(raw, built_for)):
             origin = origins.FromSource(handle, built_for, text, build)
-        elif origin is None and (calls.is_from_binary(raw) or all(map(devices.is_nvidia, built_for))):
+        elif origin is None and (calls.is_from(raw, "BINARY") or all(map(devices.is_nvidia, built_for))):
             origin = origins.FromBinary(handle, built_for)
-    except (CannotTell, cl.Error, OSError) as reason:
+    except (CannotTell, cl.Error, FileNotFoundError) as reason:
         origin = Origin(str(reason))
     program = _programs[raw.int_ptr] = raw._clsched_program = Program(handle, built_for, origin or Origin())
     return program
 
 
-def _source_in_driver(handle: Any) -> str | None:
-    with contextlib.suppress(cl.Error, UnicodeDecodeError):
-        return handle.get_info(cl.program_info.SOURCE)
+def _source_in_driver(raw: Any, built_for: Sequence[cl.Device]) -> str | None:
+    if calls.is_from(raw, "SOURCE") or all(map(devices.has_known_binaries, built_for)):
+        with contextlib.suppress(cl.Error, UnicodeDecodeError):
+            return raw.get_info(cl.program_info.SOURCE)
     return None
 
 
