@@ -126,8 +126,9 @@ def test_a_program_without_source_is_a_fence_if_it_may_print(context, device, ho
     else:
         program = cl.link_program(context, [cl.Program(context, source).compile()])
     is_known = how == "link" or devices.has_known_binaries(device)
-    assert "source is not available" in function_of(program.k).failure
-    assert bool(function_of(program.k).beyond) == (source == PRINT or not is_known)
+    function = function_of(program.k)
+    assert "source is not available" in function.failure
+    assert bool(function.beyond) == (source == PRINT or not is_known)
 
 
 @pytest.mark.parametrize("when", ["", "clsched.CommandQueue(context)"], ids=["before the queue", "after it"])
