@@ -4,8 +4,7 @@ import tempfile
 import time
 from unittest import mock
 
-import pyopencl as cl
-
+from clsched._driver import calls
 from clsched._driver.macros import DeviceCompiler
 from clsched._kernels.inference.analyse import analyse
 from clsched._kernels.inference.source import gather
@@ -20,7 +19,7 @@ def run(bench):
         for name in ("cold", "from disk"):
             samples = []
             for _, source, options in programs:
-                flags = cl.Program._process_build_options(bench.context, options)[0].decode()
+                flags = calls.build_options(bench.context, options)
                 started = time.perf_counter()
                 report = analyse(gather(source, flags), compiler)
                 samples.append((time.perf_counter() - started) * 1e3)

@@ -78,6 +78,7 @@ class Simulation:
             return cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=array)
 
         n = self.n = len(wind)
+        # Kept, since Intel's runtime tells nothing more of a program once it is dropped.
         self.program = cl.Program(context, source).build("-cl-denorms-are-zero")
         sweep, decay = self.program.sweep, self.program.decay
         empty = np.zeros((n, n), np.float32)

@@ -5,6 +5,7 @@ The analysis reads headers from disk, so its answer counts only if those are the
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import re
@@ -17,6 +18,7 @@ import pyopencl as cl
 
 from clsched._driver import binary_cache, calls, devices
 from clsched._driver.macros import DeviceCompiler
+from clsched._kernels.inference.options import parse_options
 from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
 from clsched._kernels.inference.source import Source, gather
 
@@ -100,7 +102,7 @@ class FromSource(Origin):
             if not self._options.rstrip().endswith(hidden):  # PoCL reports them
                 raise CannotTell(f"the environment may have added build options{_TOO_EARLY}")
             return gather(text, self._options)
-        given, added = (gather("", options).options for options in (self._options, hidden))
+        given, added = parse_options(self._options), parse_options(hidden)
         if added.include_dirs or added.macro_names & given.macro_names or (hidden and self._build.cache_hits):
             raise CannotTell("the build options in the environment may or may not have had their way")
         return gather(text, f"{self._options} {hidden}")
@@ -130,10 +132,15 @@ class FromSource(Origin):
         path = Path(header.path)
         if path.is_relative_to(self._source.directory) and not any(map(path.is_relative_to, absolute)):
             return header.is_read
-        is_fresh = all(map(devices.has_known_binaries, self._devices)) and self._handle.get_info(cl.program_info.SOURCE)
-        if not is_fresh and header.is_read and not calls.is_pyopencls_header(header.path):
-            return True  # it may be from pyopencl's cache, and so of any age
+        if header.is_read and not calls.is_pyopencls_header(header.path) and self._may_be_cached:
+            return True
         return _has_changed(path, _BEFORE_ANY_BUILD)
+
+    @functools.cached_property
+    def _may_be_cached(self) -> bool:
+        """Whether it may be a binary from pyopencl's cache, and so of any age."""
+        is_known = all(map(devices.has_known_binaries, self._devices))
+        return not is_known or not self._handle.get_info(cl.program_info.SOURCE)
 
     def _builds_the_same(self) -> bool:
         """Binaries show it, but asking for them has every kernel compiled, so there must be no other."""

@@ -90,8 +90,6 @@ class Calls:
 
 def _callee(call: Cursor) -> Cursor | None:
     """The function that a call names outright."""
-    named = clang.children(call)[0]
-    while named.kind in (clang.PARENS, clang.UNNAMED) and len(parts := clang.children(named)) == 1:
-        named = parts[0]
+    named = clang.unwrap(clang.children(call)[0], clang.PARENS, clang.UNNAMED)
     function = api.getCursorReferenced(named)
     return function if named.kind == clang.NAME and function.kind == clang.FUNCTION else None

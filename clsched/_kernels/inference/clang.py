@@ -18,7 +18,7 @@ from clsched._kernels.inference.guard import Guarded
 from clsched._kernels.inference.report import CannotTell
 
 # CXCursorKind
-STRUCT, UNION, ENUM, FIELD, ENUM_CONSTANT, FUNCTION, VARIABLE, PARAMETER = 2, 3, 5, 6, 7, 8, 9, 10
+STRUCT, UNION, ENUM, FUNCTION, VARIABLE, PARAMETER = 2, 3, 5, 8, 9, 10
 TYPEDEF, STATIC_ASSERT = 20, 602
 REFERENCES = (43, 47, 48)  # to a type, a member and a label
 EXPRESSIONS = frozenset((*range(100, 200), 280))  # __builtin_bit_cast is numbered among the statements
@@ -258,10 +258,16 @@ def attribute_name(attribute: Cursor) -> str:
     return word_at(api.Cursor_getTranslationUnit(attribute), api.getCursorLocation(attribute)).strip("_")
 
 
+def unwrap(expression: Cursor, *kinds: int) -> Cursor:
+    """What is inside any nest of these kinds, each with one operand."""
+    while expression.kind in kinds and len(parts := children(expression)) == 1:
+        expression = parts[0]
+    return expression
+
+
 def is_zero(expression: Cursor) -> bool:
     """Only a literal counts, as other constants may have another value on the device."""
-    while expression.kind in (PARENS, CAST, UNNAMED) and len(parts := children(expression)) == 1:
-        expression = parts[0]
+    expression = unwrap(expression, PARENS, CAST, UNNAMED)
     result = expression.kind == INTEGER and api.Cursor_Evaluate(expression)
     if not result:
         return False

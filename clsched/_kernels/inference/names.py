@@ -118,8 +118,9 @@ class Names:
         for what, words in (("conditional", self.tested), ("header", self.computed), ("pasted name", self.pasted)):
             if word := min(filter(_is_unknowable, words), default=None):
                 raise CannotTell(f"a {what} depends on {word}, which differs between compilers")
+        spelled = " ".join(self.all)
         for word, value in on_device.items():
-            if value and value != word and is_renamed(word, value) and value in " ".join(self.all):
+            if value and value != word and is_renamed(word, value) and value in spelled:
                 raise CannotTell(f"the device renames {word} to {value}, which the program spells too")
 
     def unseen_effect(self) -> str | None:

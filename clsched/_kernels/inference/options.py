@@ -29,11 +29,11 @@ class Options:
 
     @property
     def macro_names(self) -> set[str]:
-        return {re.split(r"[=(]", option[2:])[0] for option in self.macros}
+        return set(map(_macro_name, self.macros))
 
     def defines(self, name: str, value: str) -> bool:
         """Whether the last word on this macro gives it this value."""
-        last = [option for option in self.macros if re.split(r"[=(]", option[2:])[0] == name][-1:]
+        last = [option for option in self.macros if _macro_name(option) == name][-1:]
         return last == [f"-D{name}={value}"] or (value == "1" and last == [f"-D{name}"])
 
     def directives(self) -> str:
@@ -43,6 +43,10 @@ class Options:
             name, equals, value = option[2:].partition("=")
             lines.append(f"#undef {name}\n" if option[1] == "U" else f"#define {name} {value if equals else 1}\n")
         return "".join(lines)
+
+
+def _macro_name(option: str) -> str:
+    return re.split(r"[=(]", option[2:])[0]
 
 
 def parse_options(text: str) -> Options:
@@ -64,7 +68,7 @@ def parse_options(text: str) -> Options:
             options.include_dirs.append(word[2:])
         elif standard := _STANDARD.fullmatch(word):
             version = standard[1].upper()
-            version = version if version < "CL2" else f"{version[:3]}.0"  # 3.1 adds no syntax, and libclang lacks it
+            version = version if version < "CL2" else f"{version[:3]}.0"  # libclang knows no later minor version
             if options.standard not in (None, version):
                 raise CannotTell("the build options name two standards")
             options.standard = version
