@@ -26,6 +26,7 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     os.environ.update(CLSCHED_CACHE_DIR=f"{folder.name}/cache", CLSCHED_CONFIG_DIR=f"{folder.name}/config")
     os.environ.pop("CLSCHED_LANES", None)
+    os.environ.pop("CLSCHED_MERGE", None)
     device = best_device()
     platform = cl.get_platforms().index(device.platform)
     os.environ["PYOPENCL_CTX"] = f"{platform}:{device.platform.get_devices().index(device)}"

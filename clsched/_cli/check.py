@@ -10,14 +10,14 @@ from clsched._check.checker import Check
 from clsched._cli import pocl
 from clsched._cli.launcher import command_line, launch
 from clsched._engine import process
-from clsched._intercept.queue import Lanes
+from clsched._intercept.queue import Defaults
 
 
 def main(options: argparse.Namespace) -> int:
     words = command_line(options)
     pocl.use_driver(fetch=False)
     check = Check(options.shuffle)
-    Lanes.forced = check.lanes
+    Defaults.forced_lanes = check.lanes
     process.WATCH_ALL.append(check)
     clsched.install()
     return launch(words, lambda: _report(check))

@@ -41,6 +41,8 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--species", type=_whole(1, 256), default=32, metavar="N")
 
     run = command("run", "run a pyopencl program, scheduling every queue that it makes", True, True)
+    for merging in (demo, run):
+        merging.add_argument("--no-merge", dest="merge", action="store_const", const=False, help="launch singly")
     run.add_argument("--stats", action="store_true", help="print a summary at exit")
 
     access = command("access", "show what each kernel in a source file reads and writes")

@@ -14,7 +14,7 @@ import clsched
 from clsched._cli import pocl
 from clsched._cli.common import check_writable
 from clsched._cli.launcher import command_line, launch
-from clsched._intercept.queue import Lanes
+from clsched._intercept.queue import Defaults
 from clsched._profile.profile import Profile
 from clsched._profile.summary import duration
 from clsched._profile.timeline import save_timeline
@@ -28,7 +28,7 @@ def main(options: argparse.Namespace) -> int:
     pocl.use_driver(fetch=False)
     clsched.install(options.lanes)
     if options.one_lane:
-        Lanes.forced = 1
+        Defaults.forced_lanes = 1
     directory, environment = os.getcwd(), dict(os.environ)
     recording = contextlib.ExitStack()
     profile = recording.enter_context(clsched.profile())

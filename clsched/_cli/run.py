@@ -17,7 +17,7 @@ from clsched._engine.statistics import Statistics
 def main(options: argparse.Namespace) -> int:
     words = command_line(options)
     pocl.use_driver(fetch=False)
-    clsched.install(options.lanes)
+    clsched.install(options.lanes, merge=options.merge)
     if not options.stats:
         return launch(words)
     dropped: list[Statistics] = []
@@ -30,6 +30,6 @@ def _print_totals(queues: list[Statistics]) -> None:
     print(
         f"clsched: {len(queues)} queue{'s' * (len(queues) != 1)}, {total.commands} commands "
         f"({total.passed_through} passed straight through), {total.waits} waits, {total.fences} fences, "
-        f"{total.flushes} flushes",
+        f"{total.flushes} flushes, {total.submitted} submitted, {total.merged} merged",
         file=sys.stderr,
     )

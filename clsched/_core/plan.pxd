@@ -21,22 +21,25 @@ cdef cppclass Step:
     bint is_fence
     bint is_awaited  # the host may wait for it, and so for all before it
     Track track
+    # What the batches decide.
+    uint64_t leader  # the oldest command in its launch, which is mostly itself
+    Step *next_member  # of that launch
     # What the plan decides. A caller may set `lane` and `signals` beforehand.
     int lane
     bint signals  # it needs an event
-    uint64_t cover  # the first command from this one on, on its lane, that has an event
+    uint64_t cover  # the first command from its leader on, on its lane, that has an event
     vector[uint64_t] waits  # commands that have an event
 
 
 cdef struct Placed:
     int lane
-    uint64_t cover
+    uint64_t leader, cover
     bint has_child
 
 cdef struct Lane:
     uint64_t tail  # its newest command
     uint64_t last_long  # its newest long command
-    uint64_t free_at  # the number of the command by whose launch its long work should have ended
+    uint64_t free_at  # the launch by which its long work should have ended
     Track track  # of the tail
     uint64_t awaited[MAX_LANES]  # on each other lane, the newest command that it has waited for
 
@@ -45,14 +48,16 @@ cdef class Planner:
     cdef vector[Lane] lanes
     cdef deque[Placed] placed  # the commands after `retired`
     cdef vector[Step *] *window  # while it is being planned
-    cdef vector[uint64_t] parents  # of the step at hand: newest first, none retired
+    cdef vector[uint64_t] parents  # the leaders that the batch at hand follows: newest first, none retired
     cdef uint64_t retired
+    cdef uint64_t launches  # so far; the plan's clock
     cdef uint64_t fence  # the newest: all before it precede it, and all after it follow it
     cdef int trunk  # the lane that short commands share
     cdef readonly uint64_t waits  # between lanes, so far
 
     cdef void plan(self, vector[Step *] &window, uint64_t retired) noexcept nogil
     cdef void _place(self, Step *step) noexcept nogil
+    cdef void _stand_for_members(self, Step *leader) noexcept nogil
     cdef int _choose(self, Step *step, bint is_long) noexcept nogil
     cdef void _follow(self, Step *step, uint64_t parent) noexcept nogil
     cdef uint64_t _event_for(self, uint64_t command) noexcept nogil

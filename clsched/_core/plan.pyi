@@ -13,5 +13,8 @@ class Planner:
     waits: int
     def __init__(self, lanes: int) -> None: ...
     def plan_window(
-        self, commands: Sequence[tuple[Sequence[int], float, bool, bool, Track, int]], retired: int = 0
+        self,
+        commands: Sequence[tuple[Sequence[int], float, bool, bool, Track, int]],
+        retired: int = 0,
+        leaders: Sequence[int] | None = None,
     ) -> list[tuple[int, list[int], int]]: ...

@@ -1,5 +1,7 @@
 """Plans a window of commands: the lane of each, what it waits for there, and which need an event.
 
+A batch is placed as its leader, and its other members get no place of their own.
+
 Costs steer the choice of a lane and nothing else. Whatever lane is chosen, the waits keep every hazard.
 """
 
@@ -35,29 +37,30 @@ cdef class Planner:
                 self.lanes[index].free_at = 0
         self.window = &window
         for step in window:
-            self._place(step)
+            if step.leader == step.number:
+                self._place(step)
+            else:
+                step.lane, step.track = self._find(step.leader).lane, window[step.leader - window.front().number].track
+                self.placed.push_back(Placed(step.lane, step.leader, 0, False))
             if step.is_awaited or step == window.back():
                 for index in range(self.lanes.size()):
                     if self.lanes[index].tail >= window.front().number:
                         self._event_for(self.lanes[index].tail)
         for index in reversed(range(window.size())):
             step = window[index]
-            if step.signals:
-                covers[step.lane] = step.number
-            step.cover = self._find(step.number).cover = covers[step.lane]
+            if step.leader == step.number:
+                if step.signals:
+                    covers[step.lane] = step.number
+                while step != NULL:
+                    step.cover = self._find(step.number).cover = covers[step.lane]
+                    step = step.next_member
 
     cdef void _place(self, Step *step) noexcept nogil:
         cdef uint64_t parent
         cdef size_t index
         cdef float backlog
-        self.parents.clear()
-        for parent in step.parents:
-            if parent > self.retired and parent >= self.fence:
-                self.parents.push_back(parent)
-        sort(self.parents.begin(), self.parents.end())
-        self.parents.erase(unique(self.parents.begin(), self.parents.end()), self.parents.end())
-        reverse(self.parents.begin(), self.parents.end())
-
+        self.launches += 1
+        self._stand_for_members(step)
         cdef bint is_long = step.cost > LONG + PARENT_COST * min(self.parents.size(), MOST_PARENTS)
         if step.lane == ANY_LANE:
             step.lane = 0 if step.is_fence else self._choose(step, is_long)
@@ -78,15 +81,32 @@ cdef class Planner:
 
         lane.tail, lane.track = step.number, step.track
         if is_long:
-            backlog = max(lane.free_at, step.number) - step.number + step.cost / LAUNCH
-            lane.last_long, lane.free_at = step.number, step.number + <uint64_t>min(backlog, HORIZON)
+            backlog = max(lane.free_at, self.launches) - self.launches + step.cost / LAUNCH
+            lane.last_long, lane.free_at = step.number, self.launches + <uint64_t>min(backlog, HORIZON)
         if step.is_fence:
             self.fence = step.number
-        self.placed.push_back(Placed(step.lane, 0, False))
+        self.placed.push_back(Placed(step.lane, step.number, 0, False))
+
+    cdef void _stand_for_members(self, Step *leader) noexcept nogil:
+        """Fill `parents` for a whole batch, and give its leader the event and the track that any member needs."""
+        cdef uint64_t parent
+        cdef Step *step = leader
+        self.parents.clear()
+        while step != NULL:
+            for parent in step.parents:
+                parent = self._find(parent).leader if parent > self.retired else 0
+                if parent > self.retired and parent >= self.fence:
+                    self.parents.push_back(parent)
+            step.signals |= step.is_awaited
+            leader.signals, leader.track = leader.signals or step.signals, max(leader.track, step.track)
+            step = step.next_member  # rule: a batch follows the parents of all
+        sort(self.parents.begin(), self.parents.end())
+        self.parents.erase(unique(self.parents.begin(), self.parents.end()), self.parents.end())
+        reverse(self.parents.begin(), self.parents.end())
 
     cdef int _choose(self, Step *step, bint is_long) noexcept nogil:
         """The lane for a command that has `self.parents`."""
-        cdef uint64_t parent, slack, number = step.number
+        cdef uint64_t parent, slack, now = self.launches
         cdef Placed *newest
         cdef int lane, first_free = 0
         if self.placed.empty():  # nothing is in flight
@@ -94,15 +114,15 @@ cdef class Planner:
         # Straight behind a parent, a chain needs no event. Short commands leave the trunk only to follow long ones.
         for parent in self.parents:
             lane = self._find(parent).lane
-            if self.lanes[lane].tail == parent and (is_long or self.lanes[lane].free_at > number):
+            if self.lanes[lane].tail == parent and (is_long or self.lanes[lane].free_at > now):
                 return lane
-        if not is_long and self.lanes[self.trunk].free_at <= number:
+        if not is_long and self.lanes[self.trunk].free_at <= now:
             return self.trunk
         # Each lane in use costs an event in every window, so a further one is taken only if these are busy.
         for lane in range(<int>self.lanes.size()):
             if self.lanes[lane].free_at < self.lanes[first_free].free_at:
                 first_free = lane
-            if self.lanes[first_free].free_at <= number:
+            if self.lanes[first_free].free_at <= now:
                 break
         if not is_long:
             self.trunk = first_free
@@ -110,7 +130,7 @@ cdef class Planner:
             # A little more backlog is cheaper than a wait. That holds for one child, or no fork would spread.
             newest = self._find(self.parents.front())
             slack = 0 if newest.has_child else <uint64_t>min(step.cost / LAUNCH, MOST_SLACK)
-            if self.lanes[newest.lane].free_at <= max(number, self.lanes[first_free].free_at) + slack:
+            if self.lanes[newest.lane].free_at <= max(now, self.lanes[first_free].free_at) + slack:
                 return newest.lane
         return first_free
 
@@ -135,7 +155,7 @@ cdef class Planner:
     cdef Placed *_find(self, uint64_t command) noexcept nogil:
         return &self.placed[command - self.retired - 1]
 
-    def plan_window(self, commands, uint64_t retired=0):
+    def plan_window(self, commands, uint64_t retired=0, leaders=None):
         """`plan` for (parents, cost, is a fence, is awaited, track, lane) tuples. Gives (lane, waits, cover)s."""
         cdef vector[Step] steps
         cdef vector[Step *] window
@@ -145,6 +165,10 @@ cdef class Planner:
             step = &steps[window.size()]
             step.number = self.retired + self.placed.size() + window.size() + 1
             step.parents, step.cost, step.is_fence, step.is_awaited, step.track, step.lane = command
+            step.leader = leaders[window.size()] if leaders else step.number
             window.push_back(step)
+            if step.leader != step.number:
+                leader = window[step.leader - window.front().number]
+                step.next_member, leader.next_member = leader.next_member, step
         self.plan(window, retired)
         return [(step.lane, step.waits, step.cover) for step in window]

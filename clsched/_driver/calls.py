@@ -172,6 +172,21 @@ def plain_queue(context: cl.Context, device: cl.Device | None = None, properties
     return queue
 
 
+def new_context(device: cl.Device) -> cl.Context:
+    """Made without the GIL, which pyopencl would hold for the tenth of a second that NVIDIA's driver takes."""
+    create, code = loader().clCreateContext, ctypes.c_int()
+    create.restype = ctypes.c_void_p
+    handle = create(None, 1, ctypes.byref(ctypes.c_void_p(device.int_ptr)), None, None, ctypes.byref(code))
+    if code.value:
+        raise Error(f"the driver refused another context, with {cl.status_code.to_string(code.value, '%d')}")
+    return cl.Context.from_int_ptr(handle)
+
+
+def release_context(handle: int) -> None:
+    """Give up the reference that `new_context` kept, once its wrapper has gone, and so without the GIL too."""
+    loader().clReleaseContext(ctypes.c_void_p(handle))
+
+
 def error_record(routine: str, code: int, message: str) -> Any:
     """The argument of pyopencl's exceptions."""
     return extension._ErrorRecord(routine=routine, code=code, msg=message)

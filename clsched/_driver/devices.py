@@ -1,10 +1,11 @@
-"""How many lanes suit a device."""
+"""What is known of each driver, and how many lanes suit a device."""
 
 from __future__ import annotations
 
 import ctypes
 import operator
 import os
+import re
 import sys
 from typing import Any
 
@@ -44,7 +45,22 @@ def is_nvidia(device: cl.Device) -> bool:
 
 def starts_without_flush(device: cl.Device) -> bool:
     """Measured: this driver submits each command as it is enqueued, and a flush costs a third of a launch."""
-    return sys.platform == "linux" and is_nvidia(device) and "NVIDIA" in device.platform.name
+    return sys.platform == "linux" and compiles_to_ptx(device)
+
+
+def compiles_to_ptx(device: cl.Device) -> bool:
+    return is_nvidia(device) and "NVIDIA" in device.platform.name
+
+
+def compiles_at_launch(device: cl.Device) -> bool:
+    """Whether a kernel is compiled at its first launch with each group size."""
+    return "Portable" in device.platform.name
+
+
+def is_known_to_merge(device: cl.Device) -> bool:
+    """Whether we have compared merged and single bits on this driver."""
+    is_tried_cpu = bool(device.type & cl.device_type.CPU) and re.search("Portable|Intel", device.platform.name)
+    return bool(is_tried_cpu) or compiles_to_ptx(device)
 
 
 def has_known_binaries(device: cl.Device) -> bool:
@@ -62,6 +78,12 @@ def has_unified_memory(device: cl.Device) -> bool:
 
 def identity(device: cl.Device) -> str:
     return f"{device.platform.name.strip()}: {device.name.strip()}"
+
+
+def model(device: cl.Device) -> str:
+    """Equal for devices whose compilers are alike."""
+    names = (device.platform.name, device.platform.version, device.name, device.version, device.driver_version)
+    return " ".join([*names, device.opencl_c_version, device.profile, str(device.address_bits)])
 
 
 def checked_lanes(lanes: Any, origin: str = "lanes") -> int:

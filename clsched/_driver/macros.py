@@ -10,6 +10,7 @@ import numpy as np
 import pyopencl as cl
 
 from clsched._driver import calls
+from clsched._driver.devices import model
 from clsched._errors import Error
 
 # By a word in the platform's name: the variables that add build options, and how the driver's other settings begin.
@@ -30,7 +31,7 @@ class DeviceCompiler:
 
     def __init__(self, context: cl.Context, devices: Sequence[cl.Device]) -> None:
         self._context = context
-        models = {_model(device): device for device in devices}
+        models = {model(device): device for device in devices}
         self._devices = list(models.values())
         self.address_bits: int = devices[0].address_bits
         self.extensions = frozenset(name for device in self._devices for name in _extensions(device))
@@ -46,9 +47,13 @@ class DeviceCompiler:
     def _read_settings(self, environment: Mapping[str, str]) -> dict[str, str]:
         return {name: environment[name] for name in sorted(environment) if name.startswith(self._prefixes)}
 
+    def has_other_options(self) -> bool:
+        """Whether the environment would now add other build options."""
+        return any(os.environ.get(name) != self._settings.get(name) for name in self._adding)
+
     def print(self, text: str, options: Sequence[str], room: int) -> str:
         """The value of the string literals that `text` preprocesses to, up to `room` bytes."""
-        if any(os.environ.get(name) != self._settings.get(name) for name in self._adding):
+        if self.has_other_options():
             raise Error("the build options in the environment have changed since the program was built")
         try:
             first, *others = (self._print(device, text, options, room) for device in self._devices)
@@ -74,11 +79,6 @@ class DeviceCompiler:
         calls.nd_range(queue, kernel, (1,), (1,))
         calls.read_buffer(queue, out, answer)
         return answer.tobytes().decode("latin-1")
-
-
-def _model(device: cl.Device) -> str:
-    names = (device.platform.name, device.platform.version, device.name, device.version, device.driver_version)
-    return " ".join([*names, device.opencl_c_version, device.profile, str(device.address_bits)])
 
 
 def _extensions(device: cl.Device) -> list[str]:

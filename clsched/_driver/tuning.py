@@ -1,4 +1,4 @@
-"""The lane counts that `clsched doctor --save` stores."""
+"""What `clsched doctor --save` stores: lane counts, and whether merging kept the bits."""
 
 from __future__ import annotations
 
@@ -28,6 +28,9 @@ def _load() -> dict[str, Any]:
         for name, entry in stored["devices"].items():
             if type(entry["lanes"]) is not int or not 1 <= entry["lanes"] <= MAX_LANES:
                 raise ValueError(f"the lanes of {name} are not a whole number from 1 to {MAX_LANES}")
+        for name, entry in stored.get("merging", {}).items():
+            if type(entry["same_bits"]) is not bool or type(entry["driver"]) is not str:
+                raise ValueError(f"the merging of {name} does not have a driver's version, and true or false")
     except FileNotFoundError:
         return {"format": FORMAT, "version": VERSION, "devices": {}}
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
@@ -44,9 +47,26 @@ def saved_lanes(device: str) -> int | None:
         return None
 
 
+def saved_merging(device: str, driver: str) -> bool | None:
+    """Whether merging kept the bits with this version of the driver, if that is known."""
+    try:
+        entry = _load().get("merging", {}).get(device)
+    except Error:  # `saved_lanes` warns of it
+        return None
+    return entry["same_bits"] if entry and entry["driver"] == driver else None
+
+
 def save_lanes(lanes: dict[str, int]) -> None:
+    _save("devices", {device: {"lanes": count} for device, count in lanes.items()})
+
+
+def save_merging(device: str, driver: str, same_bits: bool) -> None:
+    _save("merging", {device: {"driver": driver, "same_bits": same_bits}})
+
+
+def _save(section: str, entries: dict[str, Any]) -> None:
     """Other devices' entries are kept, and a file that cannot be read is never overwritten."""
     stored = _load()
-    stored["devices"].update({device: {"lanes": count} for device, count in lanes.items()})
+    stored.setdefault(section, {}).update(entries)
     path().parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path(), json.dumps(stored, indent=2) + "\n")

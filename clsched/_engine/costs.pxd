@@ -1,7 +1,7 @@
 # How long launches take on one queue's device.
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
 
 from clsched._engine.record cimport Record
@@ -11,14 +11,19 @@ cdef struct Cost:
     float samples[3]  # seconds, newest first
     float seconds  # their median
     int countdown  # launches until the next sample; below 0 while several are wanted in a row
+    bint samples_batch  # the next sample may share its launch
+    int losses  # samples in a row in which merging was slower on the device
+    int64_t rest, last_rest  # launches that go singly because of that
 
 
 @cython.final
 cdef class Costs:
     cdef unordered_map[uint64_t, Cost] known  # by `Record.work`
     cdef uint64_t wide  # work-items
+    cdef bint is_cpu
     cdef object unread  # the sampled records, oldest first
 
     cdef int price(self, Record record) except -1
+    cdef void _weigh_merging(self, Record record, Cost *cost) noexcept
     cdef int learn(self, uint64_t submitted) except -1
     cdef int _read(self, Record record) except -1

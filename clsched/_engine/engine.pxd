@@ -7,6 +7,7 @@ from libcpp.unordered_set cimport unordered_set
 from clsched._driver.opencl cimport Handle
 from clsched._engine.event cimport Ticket
 from clsched._engine.flight cimport Flight
+from clsched._engine.merger cimport Merger
 from clsched._engine.record cimport Record
 from clsched._engine.window cimport Window
 
@@ -26,6 +27,9 @@ cdef class Engine:
     cdef readonly Flight flight
     cdef Window window
     cdef Handle context
+    cdef object device
+    cdef readonly Merger mover  # for copies and fills
+    cdef readonly bint merges
     cdef public object queue  # a weak reference to the user's; None once that is dropped
     cdef public object staging
     cdef unordered_set[uint64_t] accepted  # the shapes that the driver has taken
@@ -33,14 +37,13 @@ cdef class Engine:
     cdef unsigned long caller  # the thread that makes that call, and so has the turn; else 0
     cdef bint is_collecting
     cdef double last_launch  # on the host's clock
-    cdef uint64_t waited_after  # the newest command at the program's last wait
     cdef uint64_t next_upkeep  # a command number
     cdef readonly uint64_t newest_fence
     cdef uint64_t era  # for `Views`
     cdef public bint moves_views
     cdef bint is_serial  # it has one lane
     cdef public bint shares_cores  # its device is the host's CPU
-    cdef bint always_timed, needs_times, needs_details, spreads_all, wraps_calls
+    cdef bint always_timed, needs_times, needs_details, spreads_all, merges_all, wraps_calls
     cdef public int loans  # while there are any, native code may use `home`, and every command goes there
     cdef public bint is_exposed  # one loan is for good
     cdef public bint is_finalized  # its `with` block is over
@@ -63,6 +66,7 @@ cdef class Engine:
     cdef bint _has_ended(self, object event, Ticket ticket) except -1
     cdef int _order_svm(self, Record record) except -1
     cdef bint _may_gather(self, Record record) noexcept
+    cdef int _ask_for_kernel(self, Record record) except -1
     cdef int _publish(self, Record record) except -1
     cdef int _route(self, Record record) except -1
     cdef int _note_moves(self, Record record) except -1

@@ -26,6 +26,7 @@ import warnings
 import pyopencl as cl
 
 from clsched._driver import calls, devices
+from clsched._engine.builder import BUILDER, mover_for
 from clsched._engine.event import export
 from clsched._engine.statistics import Statistics
 from clsched._errors import Error, user_frame
@@ -72,11 +73,13 @@ def wait(event):
 
 @cython.final
 cdef class Engine:
-    def __init__(self, ring):
+    def __init__(self, ring, bint merges):
         self.ring, self.context = ring, <Handle><size_t>ring.context.int_ptr
         self.window = Window(ring)
         self.flight = Flight(self.window, ring)
         self.is_serial, self.always_timed = ring.size == 1, ring.always_timed
+        self.device, self.merges = ring.device, merges and not (self.is_serial or self.always_timed)
+        self.mover = mover_for(ring.context, ring.device) if self.merges else None
         self.shares_cores = ring.device.type & cl.device_type.CPU
         self.moves_views = not devices.has_unified_memory(ring.device)
         self.next_upkeep = UPKEEP_INTERVAL
@@ -95,8 +98,11 @@ cdef class Engine:
         event = new_event(self, record)
         if self._may_gather(record):
             record.call = None
+            if record.command.merger != NULL:
+                self._ask_for_kernel(record)
             self._gather(record)
         else:
+            record.command.merger = NULL
             event = self._call(record, event)
         for operand in record.operands:
             (<Memory>operand.memory).is_used = True
@@ -174,6 +180,21 @@ cdef class Engine:
             and self.accepted.count(record.shape)
         )
 
+    cdef int _ask_for_kernel(self, Record record) except -1:
+        """Pass it on to the builder if launches of this function have missed their widened kernel often enough."""
+        if self.merges_all:
+            (<Merger>record.command.merger).insist(&record.command)
+        if not (<Merger>record.command.merger).is_due.load():
+            return 0
+        cdef Merger merger = <Merger>record.command.merger
+        if merger.sample is None:
+            merger.take_sample(&record.command)
+        if self.merges_all:
+            BUILDER.serve_now(merger)
+        elif shared.may_defer and not merger.is_queued:
+            BUILDER.ask(merger)
+        return 0
+
     cdef int _publish(self, Record record) except -1:
         """Number the record, find its parents and append it. No Python runs here."""
         cdef Step *step = &record.command.step
@@ -195,8 +216,12 @@ cdef class Engine:
     cdef int _route(self, Record record) except -1:
         """Give the record its cost, and the kind of driver queue that it needs."""
         cdef Step *step = &record.command.step
+        if self.spreads_all or self.needs_times or self.loans:
+            record.command.merger = NULL
         if self.spreads_all:
             step.cost = 1.0
+        elif self.merges_all:
+            step.cost = 0 if record.command.merger != NULL else 1.0
         elif record.work and not (self.is_serial or self.loans):
             self.flight.costs.price(record)
         step.signals = record.is_sampled or self.needs_times or self.always_timed
@@ -228,7 +253,7 @@ cdef class Engine:
         self._publish(record)
         if is_left:
             self.last_launch = called
-            return self.window.offer()
+            return 0 if self.merges_all else self.window.offer()
         self._drain(record.command.step.number)
         self.last_launch = now()
         return self._raise_if_refused()
@@ -237,9 +262,9 @@ cdef class Engine:
         """Whether to leave a record to the submitter. This decides who submits it, and nothing else."""
         if self.is_serial or self.loans or not shared.may_defer:
             return False
-        if self.flight.newest > self.window.submitted.load():
+        if self.merges_all or self.flight.newest > self.window.submitted.load():
             return True
-        cdef uint64_t since_wait = self.flight.newest - self.waited_after
+        cdef uint64_t since_wait = self.flight.newest - self.window.waited_after.load()
         cdef bint is_risky = since_wait <= FEW and (self.shares_cores or called < self.window.crowded_until.load())
         return since_wait > 0 and called < self.last_launch + (SHORT_PAUSE if is_risky else PAUSE)
 
@@ -409,7 +434,7 @@ cdef class Engine:
         """The program waits for a command and all before it."""
         started = time.perf_counter() if self.flight.watchers else None
         self.settle(upto)
-        self.waited_after = self.flight.newest
+        self.window.waited_after.store(self.flight.newest)
         for watcher in self.flight.watchers:
             watcher.host_waited(self, upto, started or time.perf_counter(), False)
         self._raise_if_refused()
@@ -445,9 +470,10 @@ cdef class Engine:
         if shared.refusal is None:
             self.drain()
             self.flight.poll()
-        in_flight, window = self.flight.newest - self.flight.retired, self.window
+        in_flight, lanes = self.flight.newest - self.flight.retired, self.window.lanes
         return Statistics(
-            self.commands, window.planner.waits, self.fences, in_flight, window.lanes.flushes, self.passed_through
+            self.commands, self.window.planner.waits, self.fences, in_flight, lanes.flushes, self.passed_through,
+            self.commands - min(lanes.merged - lanes.batches, self.commands), lanes.merged,
         )
 
     @property
@@ -487,4 +513,5 @@ cdef class Engine:
         self.needs_times = any([watcher.needs_times for watcher in watchers])
         self.needs_details = any([watcher.needs_details for watcher in watchers])
         self.spreads_all = any([watcher.spreads_all for watcher in watchers])
+        self.merges_all = any([watcher.merges_all for watcher in watchers])
         self.wraps_calls = any([watcher.wraps_calls for watcher in watchers])

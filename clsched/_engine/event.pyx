@@ -58,12 +58,25 @@ cpdef Ticket ticket_of(object event):
 
 
 def real_event(event):
-    """The driver's event behind one of ours, which stands for that command alone. Any other object is left as it is."""
+    """The driver's event behind one of ours, which stands for that launch alone. Any other object is left as it is."""
     if type(event) is not _Event:
         return event
     cdef Ticket ticket = event._clsched
     ticket.engine.export(ticket.record.number)  # submits and flushes it
     return ticket.record.event
+
+
+def own_event(event):
+    """The same, but one that no other command has. The members of a batch share theirs, so each gets a marker."""
+    real = real_event(event)
+    if type(event) is not _Event or not (<Ticket>event._clsched).record.is_merged:
+        return real
+    cdef Ticket ticket = event._clsched
+    if ticket.record.alias is None:
+        marker = ticket.engine.ring.one_event(ticket.record.number, [real])
+        if ticket.record.alias is None:  # unless another thread was quicker
+            ticket.record.alias = marker
+    return ticket.record.alias
 
 
 def export(wait_for):

@@ -9,6 +9,7 @@ from libcpp.vector cimport vector
 
 from clsched._driver.opencl cimport Handle, driver, status_of
 
+from clsched._driver import calls
 from clsched._engine import reports
 from clsched._engine.gates import Gates
 
@@ -69,7 +70,7 @@ cdef class Flight:
         while number > self.retired and lanes < self.lanes:
             record = self.record(number)
             lane, is_fence = <uint64_t>1 << record.command.step.lane, record.command.step.is_fence
-            if not seen & lane:
+            if not seen & lane and record.command.step.leader == number:  # rule: a member ran with its leader
                 seen, lanes = seen | lane, lanes + 1
                 record = self.record(record.command.step.cover)
                 if record.command.event != NULL:
@@ -180,11 +181,14 @@ cdef class Flight:
         return self.records[self.retired - self.forgotten:max((upto or self.newest) - self.forgotten, 0)]
 
     def submitted_with(self, size_t event):
-        """The record in flight that has this driver event, or None."""
+        """The record in flight that has this driver event to itself, or None."""
         cdef uint64_t number
         for number in range(self.retired + 1, self.window.submitted.load() + 1):
-            if <size_t>self.record(number).command.event == event:
-                return self.record(number)
+            record = self.record(number)
+            if record.alias is not None and calls.event_handle(record.alias) == event:
+                return record
+            if <size_t>record.command.event == event:
+                return record
 
     @property
     def submitted(self):

@@ -3,9 +3,10 @@
 cimport cython
 from libc.stdint cimport int64_t, uint32_t
 
-from clsched._core.plan cimport HOME
+from clsched._core.plan cimport HOME, Step
 from clsched._driver.opencl cimport driver
-from clsched._engine.record cimport COPY, COPY_RECTANGLE, LAUNCH, Extent, Grid
+from clsched._engine.merger cimport Merger
+from clsched._engine.record cimport COPY, COPY_RECTANGLE, LAUNCH, Extent, Grid, command_of
 
 
 cdef inline size_t queue_of(Command *command) noexcept nogil:
@@ -88,9 +89,31 @@ cdef class Lanes:
                 at.source_pitches[1], at.target_pitches[0], at.target_pitches[1], count, waits, event,
             )
         return driver.clEnqueueFillBuffer(
-            queue, at.target, command.values.data(), command.sizes[0], at.target_origin[0], at.region[0],
+            queue, at.target, command.values.data(), at.pattern_size, at.target_origin[0], at.region[0],
             count, waits, event,
         )
+
+    cdef bint enqueue_batch(self, Command *leader, Batcher batcher) noexcept nogil:
+        """Submit a batch as one launch, whose event all its members share. False if the driver refused that."""
+        cdef Handle queue = self.queues[self.prepare(leader)]
+        cdef uint32_t count = self.wait_list.size()
+        cdef Handle *event = &leader.event if leader.step.signals else NULL
+        cdef Step *step = leader.step.next_member
+        if (<Merger>leader.merger).launch(leader, batcher, queue, count, self.wait_list.data() if count else NULL, event):
+            return False
+        leader.company = 1
+        while step != NULL:
+            leader.company, step = leader.company + 1, step.next_member
+        step = leader.step.next_member
+        while step != NULL:
+            command_of(step).company = leader.company
+            if step.signals:
+                command_of(step).event = leader.event
+                driver.clRetainEvent(leader.event)
+            step = step.next_member
+        self.events += leader.step.signals
+        self.batches, self.merged = self.batches + 1, self.merged + leader.company
+        return True
 
     cdef void enqueue_marker(self, Command *command) noexcept nogil:
         """Put a marker in a command's place. Later commands rely on it for the order of all that it waited for."""

@@ -5,6 +5,7 @@ from libc.stdint cimport uint64_t
 from libcpp.vector cimport vector
 
 from clsched._driver.opencl cimport Handle
+from clsched._engine.merger cimport Merger
 from clsched._engine.record cimport Origin
 from clsched._engine.threads cimport Mutex
 
@@ -26,3 +27,4 @@ cdef class Launcher:
     cdef object kernel  # the submitter's own, made on first need
     cdef Handle handle
     cdef Mutex lock
+    cdef Merger merger  # the function's, for the device of the last launch

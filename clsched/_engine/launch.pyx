@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject
 
 from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
 from clsched._engine.arguments cimport (
@@ -110,7 +111,9 @@ cdef int _read_arguments(Record record, Binding binding, Launcher launcher) exce
             record.shape = mix(record.shape, argument.local_size)
         elif argument.sort == MEMORY:
             record.add_value(&argument.memory.handle, sizeof(Handle))
+            record.command.buffers |= <uint64_t>1 << index % 64
         else:
+            record.command.buffers |= <uint64_t>(argument.sort == NULL_POINTER) << index % 64
             record.add_value(argument.value.data(), argument.value.size())
             if argument.source is not None:
                 record.hold(argument.source)
@@ -146,6 +149,8 @@ cdef bint _read_grid(Grid *grid, object size, object group, object offset, bint 
             return False
     except (TypeError, OverflowError):
         return False
+    for axis in range(grid.dimensions, 3):
+        grid.offset[axis] = 0
     if counts_groups and grid.has_group:
         for axis in range(3):
             grid.size[axis] *= grid.group[axis]
@@ -199,6 +204,12 @@ cdef class _Call:
         )
 
 
+cdef Merger _merger(function, device):
+    """The function holds it, and the kernel that a record holds holds the function."""
+    mergers = function.mergers
+    return mergers.get(device) or mergers.setdefault(device, Merger(function.subject, device))
+
+
 cdef object _launch(
     queue, Engine engine, kernel, Binding binding, size, group, offset, wait_for, counts_groups, may_be_empty
 ):
@@ -231,6 +242,10 @@ cdef object _launch(
             launcher.kernel, launcher.handle = own, <Handle><size_t>handle
     record.command.kernel, record.command.kernel_lock = launcher.handle, &launcher.lock
     record.is_plain &= launcher.handle != NULL
+    if engine.merges:
+        if launcher.merger is None or launcher.merger.device is not engine.device:
+            launcher.merger = _merger(function, engine.device)
+        record.command.merger = <PyObject *>launcher.merger
     record.hold(launcher)
     record.hold(kernel)  # NVIDIA's driver blocks when a kernel in use is released
     cdef _Call call = _Call.__new__(_Call)

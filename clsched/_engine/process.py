@@ -12,6 +12,7 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._engine import loans
+from clsched._engine.builder import BUILDER
 from clsched._engine.engine import SHARED, Engine
 from clsched._engine.ring import Ring
 from clsched._engine.statistics import Statistics
@@ -33,11 +34,11 @@ def engines() -> list[Engine]:
     return list(SHARED.engines)
 
 
-def open_engine(queue: Any, ring: Ring) -> Engine:
+def open_engine(queue: Any, ring: Ring, merges: bool) -> Engine:
     global _has_existed
     _has_existed = True
     _drop_idle()
-    engine = Engine(ring)
+    engine = Engine(ring, merges)
     engine.staging = Staging(ring.context, ring.device, ring.size > 1 and not ring.always_timed)
     engine.queue = weakref.ref(queue, lambda _: _abandon(engine))
     SHARED.engines.append(engine)
@@ -103,16 +104,19 @@ def _on_collection(phase: str, info: dict[str, int]) -> None:
         _drop_idle()
 
 
-def _park_all() -> None:
-    """A submitter must not be inside the driver when the process forks or ends."""
+def _park_all(for_good: bool = False) -> None:
+    """No thread of ours may be inside the driver when the process forks or ends."""
     SHARED.may_defer = False
     if SHARED.refusal is None:
+        BUILDER.park(for_good)
         for engine in engines():
             engine.park()
 
 
 def _after_fork() -> None:
     SHARED.may_defer = True
+    if SHARED.refusal is None:
+        BUILDER.resume()
 
 
 def _after_fork_in_child() -> None:
@@ -127,7 +131,7 @@ def _after_fork_in_child() -> None:
 def _at_exit() -> None:
     """Drivers crash when they are unloaded under running kernels. What a user event blocks is cancelled."""
     gc.callbacks.remove(_on_collection)
-    _park_all()
+    _park_all(for_good=True)
     for engine in engines() if SHARED.refusal is None else ():
         with contextlib.suppress(cl.Error, Error):
             quiesce(engine)

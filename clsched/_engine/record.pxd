@@ -25,7 +25,7 @@ cdef enum Origin:  # of what we know about an access; `ORIGINS` has the names
 
 cdef struct Grid:
     unsigned dimensions
-    bint has_offset, has_group
+    bint has_offset, has_group  # without them, and past `dimensions`, offsets are 0 and sizes 1
     size_t offset[3]
     size_t size[3]
     size_t group[3]
@@ -37,16 +37,22 @@ cdef struct Extent:  # of a copy or a fill; a linear one uses the first of each 
     size_t region[3]
     size_t source_pitches[2]
     size_t target_pitches[2]
+    size_t pattern_size
 
 cdef cppclass Command:
-    Step step
+    Step step  # first, for `command_of`
     Action action
     Handle kernel  # ours, not the user's
     Mutex *kernel_lock  # queues share that kernel
     Grid grid
     Extent extent
-    vector[int64_t] sizes  # of each argument, negated for local memory; or of a fill's pattern
-    vector[uint64_t] values  # their bytes, each starting on a new word
+    vector[int64_t] sizes  # of each argument, negated for local memory
+    vector[uint64_t] values  # their bytes, each starting on a new word; a fill's start with its pattern
+    uint64_t buffers  # a bit for each argument that is a buffer or null
+    PyObject *merger  # borrowed from what the record holds; NULL if it must go singly
+    float share  # seconds for which it would keep the whole device busy
+    size_t merged_group[3]
+    int company  # the commands in its launch, if the driver took several as one
     Handle event  # owned; NULL unless `step.signals`
     atomic[bool] is_held  # the program has not dropped its lazy event
     int error  # the driver's answer, if it refused
@@ -81,6 +87,7 @@ cdef class Record:
     cdef public object labels  # of its operands
     cdef public object foreign  # events in `wait_for` that are not this queue's, or None
     cdef public bint is_gated  # one of those was pending
+    cdef public object alias  # a member's driver event of its own, made if its handle is asked for
     cdef list kept  # these live until it retires
     cdef public object detail  # all that the call said, while something watches that needs it
     cdef public uint64_t size  # work-items, or bytes
@@ -93,6 +100,10 @@ cdef class Record:
     cdef void let_go(self) noexcept
 
 cdef Record new_record(Handle context, str name)
+
+
+cdef inline Command *command_of(Step *step) noexcept nogil:
+    return <Command *>step
 
 
 cdef inline uint64_t mix(uint64_t digest, uint64_t value) noexcept nogil:

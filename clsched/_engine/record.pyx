@@ -9,11 +9,19 @@ from clsched._core.plan cimport ANY_LANE
 from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, driver, status_of, time_of
 from clsched._memory.memory cimport HOST, IMAGE, PIPE, SVM
 
+import pyopencl as cl
+
 from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._engine.details import MemoryUse
 
 cdef tuple ORIGINS = ("mark", "declare", "source", "flag", "unknown", "command")
+cdef dict COMMAND_TYPES = {
+    LAUNCH: cl.command_type.NDRANGE_KERNEL,
+    COPY: cl.command_type.COPY_BUFFER,
+    COPY_RECTANGLE: cl.command_type.COPY_BUFFER_RECT,
+    FILL: cl.command_type.FILL_BUFFER,
+}
 # Drivers allocate at the first use. A failure on this many bytes is likely enough that the caller must see it.
 cdef uint64_t LARGE = 4 << 20
 
@@ -135,8 +143,22 @@ cdef class Record:
 
     @property
     def cover(self):
-        """The number of the first command, from this one on and on its lane, that has an event."""
+        """The number of the first command, from its leader on and on its lane, that has an event."""
         return self.command.step.cover
+
+    @property
+    def leader(self):
+        """The number of the oldest command in its launch."""
+        return self.command.step.leader
+
+    @property
+    def is_merged(self):
+        return self.command.company > 1
+
+    @property
+    def command_type(self):
+        """What the driver would call it on its own. Only for one that can gather."""
+        return COMMAND_TYPES[self.command.action]
 
     @property
     def after(self):

@@ -62,12 +62,15 @@ def refusal(record: Record) -> Error:
 def pending(flight: Flight) -> str:
     """A line for each command that has not ended. It only reads, so it is safe while another thread waits."""
     submitted, records = flight.submitted, {record.number: record for record in flight.in_flight()}
-    statuses = {number: records[record.cover].status for number, record in records.items() if number <= submitted}
+    covers = {number: records.get(record.cover) for number, record in records.items() if number <= submitted}
+    statuses = {number: cover.status if cover else 0 for number, cover in covers.items()}  # a leader may have retired
     newest: dict[int, int] = {}  # by lane
     lines = []
     for number, record in records.items():
         if number > submitted:
             lines.append(f"{record.name} (command {number}): not yet submitted")
+        elif statuses[number] and record.leader in records and record.leader != number:
+            lines.append(f"{_title(record)}: shares a launch with {_title(records[record.leader])}")
         elif status := statuses[number]:
             parents = [newest.get(record.lane, 0), *record.waits]
             newest[record.lane] = number

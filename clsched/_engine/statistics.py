@@ -15,3 +15,5 @@ class Statistics:
     in_flight: int  # commands that have not retired
     flushes: int
     passed_through: int  # commands of a queue that has one lane, or whose int_ptr was read
+    submitted: int = 0  # commands given to the driver; a merged launch is one
+    merged: int = 0  # commands that shared a launch with another

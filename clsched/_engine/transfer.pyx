@@ -2,9 +2,10 @@
 
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.number cimport PyNumber_Index
-from libc.stdint cimport UINT64_MAX, uint64_t
+from cpython.object cimport PyObject
+from libc.stdint cimport UINT32_MAX, UINT64_MAX, uint32_t, uint64_t
 
-from clsched._driver.opencl cimport Handle
+from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY, Handle
 from clsched._engine.record cimport CALL, COPY, COPY_RECTANGLE, FILL, FROM_COMMAND, Extent, Record, mix, new_record
 from clsched._memory.memory cimport IMAGE, Memory, describe, describe_host, is_memory
 
@@ -16,6 +17,7 @@ from clsched._memory.pinned import is_pageable
 
 cdef tuple LABELS = ("the source", "the target", "the host array", "the mapped memory")
 cdef float DEVICE_BYTE = 1 / 200e9, HOST_BYTE = 1 / 10e9  # seconds; rough, as they only choose a lane
+cdef uint64_t MOST_ITEMS = 1 << 16, MOST_ITEMS_ON_A_CPU = 1 << 10  # beyond these, the driver's own copy is as good
 
 
 cdef class _Call:
@@ -62,6 +64,8 @@ cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
     except (BufferError, KeyError, OverflowError, TypeError, ValueError):  # left to pyopencl, which mostly refuses it
         record.command.action = CALL
     record.command.step.cost = record.size * (DEVICE_BYTE if host is None else HOST_BYTE)
+    if engine.merges and record.command.action != CALL:
+        _offer_as_launch(record, engine)
     if engine.flight.watchers:
         record.is_pageable = host is not None and is_pageable(host)
         record.detail = details.Transfer(entry, named)
@@ -128,7 +132,7 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
         at.target_origin[0], at.region[0] = PyNumber_Index(named["offset"]), PyNumber_Index(named["size"])
         PyObject_GetBuffer(named["pattern"], &pattern, PyBUF_ANY_CONTIGUOUS)
         record.add_value(pattern.buf, pattern.len)
-        record.shape, record.command.action = pattern.len, FILL
+        at.pattern_size, record.command.action = pattern.len, FILL
         PyBuffer_Release(&pattern)
     else:
         return 0
@@ -145,4 +149,46 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
         record.shape = mix(mix(record.shape, memory.size), memory.kind == IMAGE)
     if source.span.key == target.span.key:
         record.shape = mix(mix(mix(record.shape, source.span.start), target.span.start), source.handle == target.handle)
+    return 0
+
+
+cdef bint _flatten(uint32_t *place, size_t *origin, size_t *pitches, size_t *region) noexcept:
+    """Set a rectangle's first byte and its two pitches. False if one needs more than 32 bits."""
+    cdef uint64_t row = pitches[0] or region[0], plane = pitches[1] or row * region[1]
+    cdef uint64_t first = origin[0] + origin[1] * row + origin[2] * plane
+    place[0], place[1], place[2] = first, row if region[1] > 1 else 0, plane if region[2] > 1 else 0
+    return max(first, row, plane) <= UINT32_MAX
+
+
+cdef int _offer_as_launch(Record record, Engine engine) except -1:
+    """Give a small copy or fill the grid and the arguments of the kernel in `widening.moves` too."""
+    cdef Extent *at = &record.command.extent
+    cdef bint is_fill = record.command.action == FILL
+    cdef Memory source = <Memory>record.operands.front().memory, target = <Memory>record.operands.back().memory
+    cdef uint32_t[4] read = [0, 0, 0, 0], written
+    cdef size_t[3] region = [at.region[0], max(at.region[1], 1), max(at.region[2], 1)]
+    cdef Handle nothing = NULL
+    cdef size_t index
+    if target.flags & MEM_READ_ONLY or (not is_fill and source.flags & MEM_WRITE_ONLY):  # those bind kernels only
+        return 0
+    if not _flatten(written, at.target_origin, at.target_pitches, region) or at.pattern_size > sizeof(read):
+        return 0
+    if not (at.pattern_size if is_fill else _flatten(read, at.source_origin, at.source_pitches, region)):
+        return 0
+    cdef uint64_t bits = region[0] | read[0] | read[1] | read[2] | written[0] | written[1] | written[2]
+    cdef size_t unit = 1 if bits % 4 else 4 if bits % 16 else 16
+    if not 0 < record.size // unit <= (MOST_ITEMS_ON_A_CPU if engine.shares_cores else MOST_ITEMS):
+        return 0
+    for index in range(sizeof(read) if is_fill else 0):
+        (<char *>read)[index] = (<char *>record.command.values.data())[index % at.pattern_size]
+    written[3] = unit
+    record.command.sizes.clear()
+    record.command.values.clear()
+    record.add_value(read, sizeof(read))
+    record.add_value(written, sizeof(written))
+    record.add_value(&nothing if is_fill else &at.source, sizeof(Handle))
+    record.add_value(&at.target, sizeof(Handle))
+    record.command.grid.dimensions, record.command.grid.size = 3, [region[0] // unit, region[1], region[2]]
+    record.command.buffers, record.command.merger = 0b1100, <PyObject *>engine.mover
+    record.command.share = record.command.step.cost
     return 0

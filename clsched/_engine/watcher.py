@@ -15,6 +15,7 @@ class Watcher:
     needs_times = False  # every command gets an event that times it
     needs_details = False  # every record gets its `detail`
     spreads_all = False  # every command counts as long, so that timing decides no lane
+    merges_all = False  # commands gather until they are needed and wait for their builds, so that timing stops no merge
     wraps_calls = False  # nothing is deferred, and `around` may change each call
 
     def attached(self, engine: Engine) -> None: ...

@@ -4,8 +4,10 @@ cimport cython
 from libc.stdint cimport uint64_t
 from libcpp cimport bool
 from libcpp.atomic cimport atomic
+from libcpp.string cimport string
 from libcpp.vector cimport vector
 
+from clsched._core.batches cimport Batcher
 from clsched._core.plan cimport Planner, Step
 from clsched._engine.lanes cimport Lanes
 from clsched._engine.record cimport Command
@@ -30,6 +32,8 @@ cdef class Window:
     cdef char after[64]
     # These seldom change. floor <= retired <= submitted <= newest.
     cdef atomic[uint64_t] retired
+    cdef atomic[uint64_t] waited_after  # the newest command at the program's last wait
+    cdef atomic[uint64_t] merging_until  # a command number; up to it, more commands are likely to mean fewer launches
     cdef atomic[uint64_t] refused  # the first that the driver refused and that nobody has reported, or 0
     cdef atomic[bool] is_stalled  # the driver is out of memory, and a caller must collect garbage
     cdef atomic[bool] is_stopping
@@ -40,10 +44,13 @@ cdef class Window:
     cdef Command *gathered[CAPACITY]  # by number, round and round
 
     # These belong to the thread that has the turn.
+    cdef Batcher batcher
     cdef Planner planner
     cdef Lanes lanes
     cdef vector[Step *] steps  # the round at hand
     cdef size_t done  # how many of those the driver has
+    cdef vector[Command *] singles  # what is left of the next one's batch, the leader at the bottom
+    cdef string kind  # room for `Merger.offer`
     cdef Step *confined  # if set, every command goes to the driver queue of this one
 
     cdef void publish(self, Command *command) noexcept nogil
@@ -58,6 +65,9 @@ cdef class Window:
     cdef void end_round(self) noexcept nogil
     cdef bint submit(self, uint64_t upto) noexcept nogil
 
+    cdef void _submit_batch(self, Command *leader) noexcept nogil
+    cdef bint _submit_single(self, Command *command) noexcept nogil
     cdef bint _has_work(self) noexcept nogil
     cdef void _run(self) noexcept nogil
+    cdef void _linger(self) noexcept nogil
     cdef void _await_work(self) noexcept nogil

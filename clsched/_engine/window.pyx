@@ -13,11 +13,15 @@ from libc.stdint cimport UINT64_MAX
 from libcpp.atomic cimport memory_order_release
 
 from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
+from clsched._engine.merger cimport Merger
+from clsched._engine.record cimport command_of
 from clsched._engine.threads cimport now, offer_core, relax
 
 # All are seconds. A thread spins before it sleeps, since waking it costs as much as several launches.
 cdef double PATIENCE = 200e-6
 cdef double TIME_SLICE = 500e-6  # a spin that overruns by this much has lost its core to another thread
+cdef double LINGER = 500e-6
+cdef double LULL = 30e-6  # without a new command
 cdef double CROWDED_FOR = 0.1
 cdef double SIGNAL_INTERVAL = 0.05
 cdef double FOR_EVER = 1e6
@@ -31,7 +35,7 @@ cdef void _run_submitter(void *window) noexcept nogil:
 @cython.no_gc
 cdef class Window:
     def __init__(self, ring):
-        self.planner, self.lanes = Planner(ring.size), Lanes(ring)
+        self.batcher, self.planner, self.lanes = Batcher(), Planner(ring.size), Lanes(ring)
 
     def __dealloc__(self):
         self.stop()
@@ -114,6 +118,7 @@ cdef class Window:
         cdef uint64_t number, first = self.submitted.load() + 1, retired = self.retired.load()
         cdef Command *command
         self.lanes.forget(retired)
+        self.batcher.begin(retired)
         for number in range(first, min(first + ROUND, self.newest.load() + 1)):
             command = self.gathered[number % CAPACITY]
             if self.confined != NULL:
@@ -121,6 +126,10 @@ cdef class Window:
             command.step.is_awaited = command.is_held.load()
             self.steps.push_back(&command.step)
             self.lanes.commands.push_back(command)
+            self.batcher.add(&command.step)
+            if command.merger != NULL and self.confined == NULL:
+                (<Merger>command.merger).offer(command, self.batcher, self.kind)
+        self.batcher.group()
         self.planner.plan(self.steps, retired)
         self.floor.store(retired)
 
@@ -133,27 +142,50 @@ cdef class Window:
 
     cdef bint submit(self, uint64_t upto) noexcept nogil:
         """Submit whole rounds until the driver has this command. False if that stalled for want of memory."""
-        cdef Command *command
-        cdef int code
+        cdef Step *step
         while self.submitted.load() < upto:
             if self.is_stalled.load():
                 return False
             if self.steps.empty():
                 self.plan_round()
             while self.done < self.steps.size():
-                command = self.gathered[self.steps[self.done].number % CAPACITY]
-                code = self.lanes.enqueue(command)
-                if OUT_OF_HOST_MEMORY <= code <= MEM_OBJECT_ALLOCATION_FAILURE and not command.is_retried:
-                    command.is_retried = True
-                    self.is_stalled.store(True)
-                    return False
-                if code:
-                    command.error = code
-                    self.lanes.enqueue_marker(command)
-                    if not self.refused.load():
-                        self.refused.store(command.step.number)
+                step = self.steps[self.done]
+                if self.singles.empty() and step.leader == step.number:
+                    self._submit_batch(command_of(step))
+                while not self.singles.empty():
+                    if not self._submit_single(self.singles.back()):
+                        return False
+                    self.singles.pop_back()
                 self.done += 1
             self.end_round()
+        return True
+
+    cdef void _submit_batch(self, Command *leader) noexcept nogil:
+        """Submit it as one launch, or else leave it in `singles`. The leader goes last: its event stands for all."""
+        cdef Step *step = leader.step.next_member
+        if self.batcher.entries[self.done].has_company:
+            (<Merger>leader.merger).note_company(leader)
+        if step != NULL and self.lanes.enqueue_batch(leader, self.batcher):
+            self.merging_until.store(leader.step.number + 2 * ROUND, memory_order_release)
+            return
+        self.singles.push_back(leader)
+        while step != NULL:
+            step.waits = leader.step.waits
+            self.singles.push_back(command_of(step))
+            step = step.next_member
+
+    cdef bint _submit_single(self, Command *command) noexcept nogil:
+        """False if it is to be tried again after a collection."""
+        cdef int code = self.lanes.enqueue(command)
+        if OUT_OF_HOST_MEMORY <= code <= MEM_OBJECT_ALLOCATION_FAILURE and not command.is_retried:
+            command.is_retried = True
+            self.is_stalled.store(True)
+            return False
+        if code:
+            command.error = code
+            self.lanes.enqueue_marker(command)
+            if not self.refused.load():
+                self.refused.store(command.step.number)
         return True
 
     # The submitter
@@ -167,10 +199,30 @@ cdef class Window:
         while not self.is_stopping.load():
             if not self._has_work():
                 self._await_work()
-            elif self.try_turn():
+                continue
+            self._linger()
+            if self._has_work() and self.try_turn():
                 if self.submitted.load() < self.offered.load():
                     self.submit(self.submitted.load() + 1)
                 self.end_turn()
+
+    cdef void _linger(self) noexcept nogil:
+        """While launches merge, let more gather for as long as they keep coming: larger rounds give fewer launches.
+
+        A program that waits often would find its last round still to do, so rounds stay small beside its last wait.
+        """
+        cdef uint64_t submitted = self.submitted.load(), seen = 0, newest
+        cdef double started = now(), heard = started, looked
+        while submitted < self.merging_until.load() and self.submitted.load() == submitted and self._has_work():
+            newest, looked = self.newest.load(), now()
+            if newest != seen:
+                seen, heard = newest, looked
+            if newest - submitted >= min(<uint64_t>ROUND, (newest - min(newest, self.waited_after.load())) // 4):
+                return
+            if looked > heard + LULL or looked > started + LINGER:
+                return
+            while now() < looked + LULL / 4:  # each look takes a cache line from the caller
+                offer_core()
 
     cdef void _await_work(self) noexcept nogil:
         cdef double give_up = now() + PATIENCE

@@ -11,7 +11,7 @@ import pyopencl as cl
 from clsched._driver import calls
 from clsched._engine import loans, process
 from clsched._engine.engine import Engine, wait
-from clsched._engine.event import Ticket, event_for, real_event, ticket_of
+from clsched._engine.event import Ticket, event_for, own_event, real_event, ticket_of
 from clsched._engine.gates import is_pending
 
 _COMPLETE, _RUNNING = cl.command_execution_status.COMPLETE, cl.command_execution_status.RUNNING
@@ -42,6 +42,8 @@ def get_info(event: cl.Event, param: int) -> Any:
     value = calls.event_info(real_event(event), param)
     if param == _QUEUE:
         return users_queue(value)
+    if param == cl.event_info.COMMAND_TYPE and ticket is not None and ticket.record.is_merged:
+        return ticket.record.command_type
     if param == calls.STATUS and ticket is not None:
         engine, number = ticket.engine, ticket.record.number
         earlier = engine.export(number)  # also flushes, so that a polling loop ends
@@ -54,11 +56,11 @@ def get_info(event: cl.Event, param: int) -> Any:
 
 def get_profiling_info(event: cl.Event, param: int) -> int:
     """A launch that we timed for our own sake has no more to tell than its neighbours."""
-    ticket = ticket_of(event)
-    if ticket and ticket.record.is_sampled and not ticket.engine.ring.always_timed:
+    ticket, real = ticket_of(event), real_event(event)
+    if ticket and not ticket.engine.ring.always_timed and (ticket.record.is_sampled or ticket.record.is_merged):
         code = cl.status_code.PROFILING_INFO_NOT_AVAILABLE
         raise cl.RuntimeError(calls.error_record("clGetEventProfilingInfo", code, ""))
-    return calls.event_time(real_event(event), param)
+    return calls.event_time(real, param)
 
 
 def users_queue(queue: cl.CommandQueue | None) -> Any:
@@ -98,7 +100,7 @@ def _equal(event: cl.Event, other: object) -> Any:
     ours, theirs = ticket_of(event), ticket_of(other)
     if ours is not None and theirs is not None:
         return ours.record is theirs.record
-    return _equals(real_event(event), real_event(other)) if isinstance(other, cl.Event) else NotImplemented
+    return _equals(own_event(event), own_event(other)) if isinstance(other, cl.Event) else NotImplemented
 
 
 class DropGuard:
@@ -121,6 +123,6 @@ def patch() -> None:
     calls.set_callback.redirect(set_callback)
     calls.event_from_handle.redirect(from_int_ptr)
     calls.event_time.redirect(get_profiling_info)
-    calls.event_handle.redirect(lambda event: calls.event_handle(real_event(event)))
-    _hash.redirect(lambda event: _hash(real_event(event)))
+    calls.event_handle.redirect(lambda event: calls.event_handle(own_event(event)))
+    _hash.redirect(lambda event: _hash(own_event(event)))
     _equals.redirect(_equal)

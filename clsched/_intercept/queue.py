@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyopencl as cl
 
 from clsched._driver import calls, devices
@@ -14,7 +16,7 @@ from clsched._engine import loans, process, reports
 from clsched._engine.engine import SHARED, Engine, is_same_queue
 from clsched._engine.ring import Ring, is_on_device
 from clsched._engine.statistics import Statistics
-from clsched._errors import Error, warn
+from clsched._errors import BadType, BadValue, Error, warn
 from clsched._intercept.events import users_queue
 from clsched._intercept.patching import patch
 from clsched._intercept.rebind import rebind, stand_in
@@ -28,7 +30,7 @@ class CommandQueue(cl.CommandQueue):
     """A `pyopencl.CommandQueue` that overlaps independent commands and gives the same results.
 
     `lanes` is the number of driver queues to spread them over: by default `CLSCHED_LANES`, else what suits
-    the device.
+    the device. `merge` says whether independent launches may run as one: by default `CLSCHED_MERGE`, else they may.
     """
 
     __module__ = "clsched"
@@ -44,12 +46,14 @@ class CommandQueue(cl.CommandQueue):
         properties: Any = None,
         *,
         lanes: int | None = None,
+        merge: bool | None = None,
     ) -> None:
         if SHARED.refusal:
             raise Error(SHARED.refusal)
-        lanes = Lanes.default if lanes is None else devices.checked_lanes(lanes)
+        lanes = Defaults.lanes if lanes is None else devices.checked_lanes(lanes)
+        merges = _merges(Defaults.merge if merge is None else merge)
         patch()
-        self._clsched = process.open_engine(self, Ring(context, device, properties, Lanes.forced or lanes))
+        self._clsched = process.open_engine(self, Ring(context, device, properties, Defaults.forced_lanes or lanes), merges)
 
     # pyopencl.array asks for the first two several times in each operation. A subclass may assign to any.
     @functools.cached_property
@@ -112,11 +116,23 @@ class CommandQueue(cl.CommandQueue):
         return f"<clsched.CommandQueue of {ring.size} lanes on {ring.device.name.strip()!r}>"
 
 
-class Lanes:
-    """How many lanes new queues get."""
+class Defaults:
+    """What new queues get."""
 
-    default: int | None = None  # from `install`, for those that do not say
-    forced: int | None = None  # by a command such as `clsched check`, whatever they say
+    lanes: int | None = None  # from `install`, for those that do not say
+    merge: bool | None = None  # likewise
+    forced_lanes: int | None = None  # by a command such as `clsched check`, whatever they say
+
+
+def _merges(merge: object) -> bool:
+    if merge is None:
+        text = os.environ.get("CLSCHED_MERGE", "").strip()
+        if text not in ("", "0", "1"):
+            raise BadValue(f"CLSCHED_MERGE must be 0 or 1, not {text!r}")
+        return text != "0"
+    if not isinstance(merge, (int, np.bool_)) or merge not in (False, True):
+        raise BadType(f"merge must be True, False or None, not {merge!r}")
+    return bool(merge)
 
 
 def _make(context: cl.Context, device: Any = None, properties: Any = None, **options: Any) -> cl.CommandQueue:
@@ -129,9 +145,10 @@ _STAND_IN = stand_in(calls.Queue, CommandQueue, _make)
 _construct = calls.constructor(calls.Queue)
 
 
-def install(lanes: int | None = None) -> None:
+def install(lanes: int | None = None, *, merge: bool | None = None) -> None:
     """From now on `pyopencl.CommandQueue(...)` makes ours, in every module. Queues made before stay plain."""
-    Lanes.default = None if lanes is None else devices.checked_lanes(lanes)
+    lanes = None if lanes is None else devices.checked_lanes(lanes)
+    Defaults.lanes, Defaults.merge = lanes, None if merge is None else _merges(merge)
     patch()
     _construct.redirect(_make)  # for references that were stored before
     rebind(calls.Queue, _STAND_IN)  # for subclasses that are defined later

@@ -14,6 +14,7 @@ from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._errors import BadType, BadValue, Error, warn
 from clsched._kernels.inference.report import Argument, KernelReport
+from clsched._kernels.widening.subject import Subject
 
 if TYPE_CHECKING:
     from clsched._kernels.programs import Program
@@ -32,6 +33,7 @@ class Function:
         self.can_be_copied = program.handle is not None or self._template is not None
         self.serial = next(_serials)
         self.launcher: Any = None  # the engine's digest of all this, with a kernel of its own; dropped at will
+        self.mergers: dict[cl.Device, Any] = {}  # the engine's, with the widened kernels
         self.name: str = kernel.function_name
         self.declared: dict[int, Access] = {}
         self._warned: set[int] = set()
@@ -52,6 +54,11 @@ class Function:
         required: Any = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
         sizes = [kernel.get_work_group_info(required, device) for device in program.devices]
         self.has_required_group = not sizes or any(map(any, sizes))
+        context = None if program.handle is None else program.handle.get_info(cl.program_info.CONTEXT)
+        self.subject = Subject(
+            self.name, len(self.arguments), context, program.handle, program.origin.recipe, report,
+            None if self.failure else found,
+        )  # fmt: skip
 
     def new_kernel(self) -> cl.Kernel:
         if self._program_handle is not None:

@@ -18,9 +18,10 @@ import pyopencl as cl
 
 from clsched._driver import binary_cache, calls, devices
 from clsched._driver.macros import DeviceCompiler
-from clsched._kernels.inference.options import parse_options
+from clsched._kernels.inference.options import as_given, parse_options
 from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
 from clsched._kernels.inference.source import Source, gather
+from clsched._kernels.widening.subject import Recipe
 
 if TYPE_CHECKING:
     from clsched._kernels.programs import Program
@@ -45,6 +46,7 @@ class Origin:
     """A program of which nothing is known."""
 
     needs_headers_now = False
+    recipe: Recipe | None = None
 
     def __init__(self, why: str = _NO_SOURCE) -> None:
         self._why = why
@@ -94,6 +96,7 @@ class FromSource(Origin):
             raise CannotTell("it was built with other options for each device")
         self._options = build.options if build else reported.pop()
         self._source = self._gather(text)
+        self.recipe = Recipe(self._source, self._options if build else as_given(self._options), self._compiler)
         self.needs_headers_now = build is not None and self._source.may_include
 
     def _gather(self, text: str | bytes) -> Source:

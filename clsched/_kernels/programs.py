@@ -100,7 +100,7 @@ def note_build(raw: Any, text: str | bytes | None, build: Build, origin: Origin 
     program.has_all_holders = True
     if program.origin.needs_headers_now:
         origin, program.origin = program.origin, Origin("the reading of its headers was interrupted")
-        program.report = _examine(origin)
+        program.report, program.origin = _examine(origin), origin
 
 
 def note_link(raw: Any, parts: Sequence[Any]) -> None:

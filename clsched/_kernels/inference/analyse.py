@@ -58,12 +58,12 @@ def _is_from_a_handler(error: Exception) -> bool:
 
 def _recall_or_parse(source: Source, compiler: Compiler) -> ProgramReport:
     key = cache.key(source.text, source.options, source.may_include and source.directory, compiler.identity)
-    if (cached := cache.load(key)) is not None:
+    if (cached := cache.ACCESS.load(key)) is not None:
         report = ProgramReport.from_json(cached)
         if headers.are_unchanged(report.headers):
             return report
     report = _parse(source, compiler)
-    cache.store(key, report.to_json())
+    cache.ACCESS.store(key, report.to_json())
     return report
 
 
@@ -73,7 +73,7 @@ def _parse(source: Source, compiler: Compiler) -> ProgramReport:
         program.preprocess()
         report, puzzling = program.follow()
         if puzzling <= program.asked:
-            return attrs.evolve(report, headers=program.headers)
+            return attrs.evolve(report, headers=program.headers, examined=program.examined)
         program.asked |= puzzling  # they may be macros of the device's
 
 
@@ -94,6 +94,7 @@ class _Program:
         self._effect: str | None = None
         self.asked: set[str] = set()
         self.headers: tuple[Header, ...] = ()
+        self.examined: tuple[str, ...] = ()
 
     @contextlib.contextmanager
     def _parse(self, standard: str, *, outline: bool = False) -> Iterator[Unit]:
@@ -123,6 +124,7 @@ class _Program:
             answers = predefined.ask(self._compiler, options, self.asked)
             before, self._directives = self._directives, predefined.directives(answers, options, names.macros)
         names.check(answers)
+        self.examined = tuple(sorted(name for name in names.tested | names.computed if name.startswith("get_")))
         if includes and not self._source.may_include:
             raise CannotTell(f"{includes[0].name} is included in a way that the analysis does not follow")
         self.headers, self._effect = headers.describe(self._source, includes, self._contents), names.unseen_effect()

@@ -49,6 +49,7 @@ class Calls:
             body.give_up("calls through an expression", call)
             return NOTHING
         name, result = clang.name_of(callee), types.type_of(call)
+        body.calls.add(name)
         shape = [self._types.holds_address(type_) for type_ in (result, *given)]
         found = self._builtin(body, call, name, values)
         if found is None and callee.identity not in self._own and any(shape):

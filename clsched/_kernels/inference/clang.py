@@ -27,7 +27,7 @@ NAME, MEMBER, CALL, INTEGER = 101, 102, 103, 106
 LITERALS = frozenset((*range(106, 111), 130))
 PARENS, UNARY, SUBSCRIPT, BINARY, COMPOUND_ASSIGN, CONDITIONAL, CAST, COMPOUND_LITERAL, LIST = range(111, 120)
 STATEMENT_EXPRESSION, GENERIC, SIZEOF = 121, 122, 136
-UNNAMED_STATEMENT, RETURN, ASM = 200, 214, 215
+UNNAMED_STATEMENT, BLOCK, RETURN, ASM = 200, 202, 214, 215
 STATEMENTS = frozenset((*range(201, 211), 212, 213, RETURN, 230, 231))  # those of C, without the indirect goto
 ATTRIBUTES = range(400, 500)
 MACRO, INCLUDE = 501, 503
@@ -233,6 +233,13 @@ def position(cursor: Cursor) -> tuple[str, int]:
     file, line = c_void_p(), c_uint()
     api.getExpansionLocation(api.getCursorLocation(cursor), byref(file), byref(line), None, None)
     return text(api.getFileName(file)), line.value
+
+
+def offset(cursor: Cursor) -> int:
+    """In its file, of where it starts or of the macro that it came from."""
+    found = c_uint()
+    api.getExpansionLocation(api.getCursorLocation(cursor), None, None, None, byref(found))
+    return found.value
 
 
 def tokens(unit: int, start: _Location, end: _Location) -> ctypes.Array[Token]:

@@ -131,6 +131,7 @@ class Flow:
         kind, values = cursor.kind, self._load_all(results)
         if kind == clang.VARIABLE:
             self.graph.assign(values, cursor.identity)
+            self._body.has_local_variables |= self._types.space_of(types.type_of(cursor)) == types.LOCAL
             if api.Cursor_getStorageClass(cursor) in (clang.STATIC, clang.EXTERN) and self._types.is_state(cursor):
                 self._body.reach_beyond(f"has the static variable {clang.name_of(cursor)}", cursor)
         elif kind == clang.RETURN:

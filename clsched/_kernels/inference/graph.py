@@ -32,6 +32,8 @@ class Marks(dict[Hashable, Cursor]):
 @attrs.define(eq=False)
 class Body:
     callees: list[Cursor] = attrs.Factory(list)
+    calls: set[str] = attrs.Factory(set)  # by name, builtins too
+    has_local_variables: bool = False
     beyond: tuple[str, Cursor] | None = None
     opaque: Cursor | None = None  # a construct that may do anything to any pointer
     differences: list[tuple[Nodes, Nodes, Cursor]] = attrs.Factory(list)

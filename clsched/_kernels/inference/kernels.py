@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Hashable
+
+import attrs
 
 from clsched._core.access import Access
 from clsched._kernels.inference import clang, types
 from clsched._kernels.inference.clang import Cursor, api
 from clsched._kernels.inference.flow import Flow
 from clsched._kernels.inference.graph import FROM_MEMORY, NOTHING, Body, Graph, Nodes
-from clsched._kernels.inference.report import Argument, CannotTell, KernelReport, ProgramReport
+from clsched._kernels.inference.report import Argument, CannotTell, KernelReport, ProgramReport, Space
 from clsched._kernels.inference.source import MAIN
 from clsched._kernels.inference.unit import Unit
 
 _NULL = "null"
+_SPACES = {types.GLOBAL: Space.GLOBAL, types.CONSTANT: Space.CONSTANT, types.LOCAL: Space.LOCAL}
 
 
 def _kernels(unit: Unit) -> dict[str, Cursor]:
@@ -110,10 +114,32 @@ def _report(graph: Graph, known: types.Types, kernel: Cursor, bodies: list[Body]
         argument = _declared(parameter, known)
         if argument.is_memory and argument.access is None:
             argument = _verdict(graph, parameter, reach[parameter.identity], escapes.get(parameter.identity))
-        arguments.append(argument)
+        arguments.append(attrs.evolve(argument, space=_space(parameter, known), type=_spelling(parameter)))
     found = [body.beyond for body in bodies if body.beyond] or _forgeries(graph, bodies, reach, numbered)
     beyond = _indirect(parameters, known) or next((f"{how} at {_where(cursor)}" for how, cursor in found), None)
-    return KernelReport(tuple(arguments), beyond)
+    calls = tuple(sorted(set().union(*(body.calls for body in bodies))))
+    has_locals = any(body.has_local_variables for body in bodies)
+    parts = clang.children(kernel)
+    has_groups = has_locals or any(argument.space is Space.LOCAL for argument in arguments)
+    has_groups |= any(part.kind in clang.ATTRIBUTES and "reqd_" in clang.attribute_name(part) for part in parts)
+    block = next(part for part in parts if part.kind == clang.BLOCK)
+    is_at_hand = clang.position(block)[0].endswith(MAIN) and not any(body.has_local_variables for body in bodies[1:])
+    body_at = clang.offset(block) if is_at_hand else None
+    return KernelReport(tuple(arguments), beyond, calls, has_locals, has_groups, body_at)
+
+
+def _space(parameter: Cursor, known: types.Types) -> Space:
+    type_ = types.type_of(parameter)
+    if type_.kind in types.ADDRESSES:
+        return _SPACES.get(known.space_of(types.behind(type_)), Space.OTHER)
+    is_object = type_.kind in (*types.IMAGES, types.SAMPLER, types.PIPE, types.DEVICE_QUEUE)
+    return Space.OTHER if is_object else Space.VALUE
+
+
+def _spelling(parameter: Cursor) -> str:
+    """With the program's own names for types, which mean the same to the device."""
+    spelled = re.sub(r"\b__private\b", "", clang.text(api.getTypeSpelling(api.getCursorType(parameter))))
+    return re.sub(r"\[[^]]*\]", "(*)", spelled, count=1) if types.type_of(parameter).kind in types.ARRAYS else spelled
 
 
 def _forgeries(

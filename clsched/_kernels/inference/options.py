@@ -49,6 +49,11 @@ def _macro_name(option: str) -> str:
     return re.split(r"[=(]", option[2:])[0]
 
 
+def as_given(reported: str) -> str:
+    """Options that a driver has reported, in the words in which it takes them."""
+    return " ".join(_REWRITTEN.get(word, word) for word in reported.split(" "))
+
+
 def parse_options(text: str) -> Options:
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape, lexer.quotes = True, "", "", '"'

@@ -40,7 +40,7 @@ def ask(compiler: Compiler, options: Options, words: Collection[str]) -> dict[st
     if not wanted:
         return {}
     key = cache.key("macros", compiler.identity, options.for_device)
-    known = cache.load(key) or {}
+    known = cache.ACCESS.load(key) or {}
     if any(name not in known for name in wanted):
         known = known if len(known) < _MAX_REMEMBERED else {}
         unknown = [name for name in wanted if name not in known]
@@ -49,7 +49,7 @@ def ask(compiler: Compiler, options: Options, words: Collection[str]) -> dict[st
         if len(answers) != len(unknown):
             raise CannotTell("the device's macros are too long to report")
         known |= {name: answer[1:-1].strip() if answer else None for name, answer in zip(unknown, answers, strict=True)}
-        cache.store(key, known)
+        cache.ACCESS.store(key, known)
     return {name: known[name] for name in wanted}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 import attrs
@@ -13,6 +14,16 @@ class CannotTell(Exception):
     """The analysis steps aside; the message says why."""
 
 
+class Space(enum.Enum):
+    """What an argument points to, if anything."""
+
+    GLOBAL = "global"
+    CONSTANT = "constant"
+    LOCAL = "local"
+    VALUE = "value"
+    OTHER = "other"  # such as an image or a sampler
+
+
 @attrs.frozen
 class Argument:
     name: str
@@ -20,12 +31,18 @@ class Argument:
     access: Access | None = None  # None: cannot tell
     evidence: str = ""
     casts_away_const: bool = False
+    space: Space = Space.OTHER
+    type: str = ""  # as OpenCL C spells it
 
 
 @attrs.frozen
 class KernelReport:
     arguments: tuple[Argument, ...]
     beyond: str | None = None  # how it may reach state that is not an argument
+    calls: tuple[str, ...] = ()  # every function that it may call, builtins too
+    has_local_variables: bool = False
+    has_groups: bool = False  # it has local memory, or requires a group size
+    body_at: int | None = None  # in the main source, or the macro that gives it; None if a callee has local variables
 
 
 @attrs.frozen
@@ -43,6 +60,7 @@ class ProgramReport:
     failure: str | None = None  # why the bodies were not followed; `kernels` may still have signatures
     beyond: str | None = None  # how any kernel whose body was not followed may reach other state
     headers: tuple[Header, ...] = attrs.field(default=(), eq=False)
+    examined: tuple[str, ...] = ()  # the names like a work-item function's that a directive depends on
 
     @classmethod
     def unread(cls, failure: str) -> ProgramReport:
@@ -50,15 +68,18 @@ class ProgramReport:
         return cls(failure=failure, beyond="may call printf, as not all of it could be read")
 
     def to_json(self) -> Any:
-        return attrs.asdict(self, value_serializer=lambda _, __, v: v.value if isinstance(v, Access) else v)
+        return attrs.asdict(self, value_serializer=lambda _, __, v: v.value if isinstance(v, enum.Enum) else v)
 
     @classmethod
     def from_json(cls, data: Any) -> ProgramReport:
         def argument(fields: Any) -> Argument:
-            return Argument(**fields | {"access": fields["access"] and Access(fields["access"])})
+            access = fields["access"] and Access(fields["access"])
+            return Argument(**fields | {"access": access, "space": Space(fields["space"])})
 
-        kernels = {
-            name: KernelReport(tuple(map(argument, kernel["arguments"])), kernel["beyond"])
-            for name, kernel in data["kernels"].items()
-        }
-        return cls(kernels, data["failure"], data["beyond"], tuple(Header(**header) for header in data["headers"]))
+        def kernel(fields: Any) -> KernelReport:
+            arguments = tuple(map(argument, fields["arguments"]))
+            return KernelReport(**fields | {"arguments": arguments, "calls": tuple(fields["calls"])})
+
+        kernels = {name: kernel(fields) for name, fields in data["kernels"].items()}
+        headers = tuple(Header(**header) for header in data["headers"])
+        return cls(kernels, data["failure"], data["beyond"], headers, tuple(data["examined"]))

@@ -1,0 +1,1 @@
+"""Makes a copy of a kernel that runs several launches as one."""

@@ -1,0 +1,52 @@
+"""Generated floating-point kernels, merged against single: `python -m tests.rounding --kernels N`."""
+
+import argparse
+import collections
+import functools
+import multiprocessing
+import sys
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import pyopencl as cl
+
+import clsched
+from clsched._check import rounding
+from clsched._cli import pocl
+from clsched._cli.common import best_device
+from clsched._kernels.widening import ptx_rounding, source
+
+
+@functools.cache
+def _queue():
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    return clsched.CommandQueue(cl.Context([best_device()]), lanes=2, merge=True)
+
+
+def _compare(seed, keeps_rule):
+    if not keeps_rule:
+        source.UNSAFE_MATHS, ptx_rounding.may_fuse = (), lambda module: False
+    return rounding.compare(_queue(), seed)
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.rounding")
+    parser.add_argument("--kernels", type=int, default=100)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--without-rule", action="store_true", help="merge what the rounding rule forbids")
+    options = parser.parse_args()
+    pocl.use_driver(fetch=True)
+    seeds, counts = range(options.first_seed, options.first_seed + options.kernels), collections.Counter()
+    compare = functools.partial(_compare, keeps_rule=not options.without_rule)
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        for seed, outcome in zip(seeds, pool.map(compare, seeds), strict=True):
+            counts[outcome] += 1
+            if outcome is rounding.Outcome.DIFFERENT:
+                print(f"seed {seed} gives other bits", flush=True)
+    print(f"{best_device().name}:", "; ".join(f"{counts[outcome]} {outcome.value}" for outcome in rounding.Outcome))
+    return int(rounding.Outcome.DIFFERENT in counts or rounding.Outcome.SAME not in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
