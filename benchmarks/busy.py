@@ -33,4 +33,4 @@ def every_core_busy():
 
 def run(bench):
     for program in untuned.PROGRAMS:
-        untuned.compare(bench, f"{program}, busy", program, every_core_busy)
+        untuned.compare(bench, f"{program}, busy", program, every_core_busy, ("one queue", "clsched", "merging off"))

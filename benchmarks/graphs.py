@@ -45,8 +45,8 @@ def _spin(bench, kernel, microseconds, shared, other, out, lane, items=None):
     return Launch(kernel, (items or bench.items,), arguments, [shared, other], [out], lane)
 
 
-def fan_out(bench, microseconds):
-    kernel, (shared, *outs) = bench.kernel(), bench.buffers(129)
+def fan_out(bench, microseconds, typed=False):
+    kernel, (shared, *outs) = bench.kernel(typed), bench.buffers(129)
     return [_spin(bench, kernel, microseconds, shared, shared, out, lane) for lane, out in enumerate(outs)]
 
 
@@ -66,9 +66,11 @@ def fork_join(bench):
     return launches
 
 
-def stencil(bench):
+def stencil(bench, typed=False):
     """Two steps on 8 x 8 patches of 128 x 128 cells."""
     kernel, n = cl.Program(bench.context, STENCIL).build().patch, 128
+    if typed:
+        kernel.set_scalar_arg_dtypes([*[None] * 6, np.int32, np.float32])
     grids = [np.array(bench.buffers(64, n * n), object).reshape(8, 8) for _ in range(2)]
     launches = []
     for old, new in (grids, grids[::-1]):
@@ -103,10 +105,12 @@ def demo_without_const(bench):
 SHAPES = {  # name: (launches, ticks in one timing)
     "fan-out 200": (partial(fan_out, microseconds=200), 8),
     "fan-out 60": (partial(fan_out, microseconds=60), 16),
+    "fan-out 15, typed": (partial(fan_out, microseconds=15, typed=True), 48),
     "one chain": (partial(chains, count=1, length=128, microseconds=60), 6),
     "16 chains": (partial(chains, count=16, length=16, microseconds=200), 4),
     "fork-join": (fork_join, 4),
     "stencil": (stencil, 24),
+    "stencil, typed": (partial(stencil, typed=True), 48),
     "chip-filling": (chip_filling, 6),
     "demo": (demo, 4),
 }

@@ -29,9 +29,9 @@ def _tiny_chain(bench, queue):
 
 
 def _kernels(bench, queue, microseconds, count, wait=False):
-    """Typed kernels that write 64 buffers in rotation."""
+    """Typed kernels that write 64 buffers in rotation. Those of 0 microseconds do next to nothing."""
     kernel, (shared, *outs) = bench.kernel(typed=True), bench.buffers(65)
-    size, rounds = (bench.items,), bench.rounds(microseconds)
+    size, rounds = (bench.items,), bench.rounds(microseconds) if microseconds else np.int32(1)
 
     def work():
         for out in itertools.islice(itertools.cycle(outs), count):
@@ -76,6 +76,7 @@ def _pipelines(bench, queue, pooled):
 
 PROGRAMS = {  # each gives (the work, its number of commands, a function that reads the result)
     "tiny chain": _tiny_chain,
+    "tiny kernels": lambda bench, queue: _kernels(bench, queue, 0, bench.scaled(8000)),
     "5 us kernels": lambda bench, queue: _kernels(bench, queue, 5, bench.scaled(8000)),
     "15 us kernels": lambda bench, queue: _kernels(bench, queue, 15, bench.scaled(8000)),
     "wait after each": lambda bench, queue: _kernels(bench, queue, 5, bench.scaled(2000), wait=True),
@@ -110,6 +111,7 @@ def run(bench):
         sides = {
             "one queue": turns.plain(_trial, cl.CommandQueue, name),
             "clsched": turns.patched(_trial, clsched.CommandQueue, name, count_waits=True),
+            "merging off": turns.patched(_trial, turns.UNMERGED, name),
         }
         turns.compare(bench, name, sides, turns=11)
     if bench.wants("phases"):

@@ -43,6 +43,7 @@ def _sides(make, *arguments):
     return {
         "one queue": turns.plain(make, cl.CommandQueue, *arguments),
         "clsched": turns.patched(make, clsched.CommandQueue, *arguments, count_waits=True),
+        "merging off": turns.patched(make, turns.UNMERGED, *arguments),
         "replayed": turns.patched(partial(make, replay=True), clsched.CommandQueue, *arguments),
     }
 

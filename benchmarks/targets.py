@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks.graphs import SHAPES
+from benchmarks.programs import PROGRAMS as SMALL_PROGRAMS
 from benchmarks.shapes import EXAMPLES
 from benchmarks.untuned import PROGRAMS
 
@@ -23,7 +24,9 @@ def _ratio(row, first, second, **bounds):
 SPEEDUPS = {  # the least gain over one queue of unpatched pyopencl
     "fan-out 200": 14,
     "fan-out 60": 6.5,
-    "demo": 12,
+    "fan-out 15, typed": 7,
+    "stencil, typed": 4,
+    "demo": 20,
     "one chain": 0.99,
     "chip-filling": 1.05,
     "stencil": 0.95,
@@ -35,9 +38,9 @@ SPEEDUPS = {  # the least gain over one queue of unpatched pyopencl
     "small arrays, pool": 1.15,
     "pipelines": 7,
     "pipelines, pool": 7,
-    "nr_rk4": 4.5,
+    "nr_rk4": 10,
     "sweep_gray_scott": 2.2,
-    "lbm_blocks": 1.3,
+    "lbm_blocks": 2.5,
     "cg_multi_rhs": 1.0,
     **{f"{name}, busy": 0.9 for name in PROGRAMS},
 }
@@ -48,6 +51,11 @@ TARGETS = [
         _ratio(row, "clsched", "replayed", low=0.97, note="no slower than eager, with 3% allowed for noise")
         for row in (*SHAPES, *EXAMPLES)
     ),
+    _ratio("tiny kernels", "one queue", "clsched", low=2, note="set for PoCL"),
+    _ratio("stencil, typed", "one queue", "replayed", low=6),
+    *(_ratio(row, "CUDA graph", "clsched", low=0.9) for row in ("fan-out 200", "fan-out 60")),
+    _ratio("demo", "CUDA graph", "replayed", low=0.9),
+    *(_ratio(row, "merging off", "clsched", low=0.97) for row in (*SHAPES, *EXAMPLES, *SMALL_PROGRAMS, *PROGRAMS)),
     _ratio("demo", "clsched", "clsched, without const", low=0.95),
     *(_ratio(row, "round-robin", "clsched, beside baselines", low=1) for row in SHAPES),
     _ratio("host", "scheduled, typed", "plain, typed", high=0.25),

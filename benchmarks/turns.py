@@ -14,8 +14,13 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
+import clsched
 from benchmarks.harness import Bench
 from clsched._cli.common import best_device
+from clsched._engine.builder import BUILDER
+
+WARM_UPS = 3  # enough launches for a kernel to be widened
+UNMERGED = functools.partial(clsched.CommandQueue, merge=False)
 
 
 class Trial(NamedTuple):
@@ -41,7 +46,7 @@ def plain(make, *arguments):
 
 
 def patched(make, *arguments, count_waits=False):
-    """A side for this process. `count_waits` also records how often a lane of its queue waits for another."""
+    """A side for this process. `count_waits` also records how often its queue's lanes wait, and how much merges."""
     return Side(make, arguments, is_plain=False, count_waits=count_waits)
 
 
@@ -64,8 +69,9 @@ def compare(bench, row, sides, turns):
         bench.record(f"{row}: {name}", samples[name], "us")
         if name in before:
             after = here.trials[name].queue.statistics()
-            waits = (after.waits - before[name].waits) / (after.commands - before[name].commands)
-            bench.record(f"{row}: waits per command", [waits], "")
+            for count in ("waits", "submitted"):
+                added = getattr(after, count) - getattr(before[name], count)
+                bench.record(f"{row}: {count} per command", [added / (after.commands - before[name].commands)], "")
         if digest := homes[name].call("finish", name):
             bench.check(row, name, digest)
 
@@ -84,7 +90,9 @@ class _Trials:
         self.bench.calibration = calibration
         self.trials[name] = side.make(self.bench, *side.arguments)
         gc.collect()
-        self.sample(name)
+        for _ in range(1 if self.bench.quick else WARM_UPS):
+            self.sample(name)
+            BUILDER.wait()
         return self.bench.calibration
 
     def sample(self, name):

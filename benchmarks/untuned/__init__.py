@@ -8,13 +8,18 @@ import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pyopencl as cl
 
 PROGRAMS = ["nr_rk4", "sweep_gray_scott", "lbm_blocks", "cg_multi_rhs"]
-SIDES = {"one queue": [], "clsched": ["-m", "clsched", "run"]}  # name: what goes between `python` and the program
+RUN = ["-m", "clsched", "run"]
+COLD = "clsched, first run"  # it finds no widened program on disk, nor in NVIDIA's cache
+# name: what goes between `python` and the program
+SIDES = {"one queue": [], "clsched": RUN, "merging off": [*RUN, "--no-merge"], COLD: RUN}
 ROUNDS = 3
+WARM_UPS = 2  # a run may end before all its kernels are widened
 TIMEOUT = 300  # seconds for one run of a program
 
 
@@ -23,28 +28,32 @@ def _address(device):
     return f"{cl.get_platforms().index(device.platform)}:{device.platform.get_devices().index(device)}"
 
 
-def _run_once(bench, program, launcher):
+def _run_once(bench, program, side):
     """Give the microseconds per command and the hash."""
-    command = [sys.executable, *launcher, Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
+    command = [sys.executable, *SIDES[side], Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
     environment = os.environ | {"PYOPENCL_CTX": _address(bench.device)}
-    output = subprocess.check_output(command, env=environment, text=True, timeout=TIMEOUT)
+    with tempfile.TemporaryDirectory() as empty:
+        environment |= {"CLSCHED_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty} if side == COLD else {}
+        output = subprocess.check_output(command, env=environment, text=True, timeout=TIMEOUT)
     _, seconds, commands, digest = output.splitlines()[-1].split()
     return float(seconds) * 1e6 / int(commands), digest
 
 
-def compare(bench, row, program, surroundings=contextlib.nullcontext):
+def compare(bench, row, program, surroundings=contextlib.nullcontext, sides=tuple(SIDES)):
     """Run the program each way in turns, every run inside `surroundings()`, and compare all the hashes."""
     if not bench.wants(row):
         return
-    samples, order = {side: [] for side in SIDES}, list(SIDES)
+    samples, order = {side: [] for side in sides}, list(sides)
+    for _ in range(0 if bench.quick else WARM_UPS):
+        _run_once(bench, program, "clsched")
     for _ in range(bench.program_rounds or (1 if bench.quick else ROUNDS)):
         for side in order:
             with surroundings():
-                microseconds, digest = _run_once(bench, program, SIDES[side])
+                microseconds, digest = _run_once(bench, program, side)
             samples[side].append(microseconds)
             bench.check(row, side, digest)
         order.reverse()
-    for side in SIDES:
+    for side in sides:
         bench.record(f"{row}: {side}", samples[side], "us")
 
 

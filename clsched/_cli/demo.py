@@ -35,7 +35,9 @@ def main(options: argparse.Namespace) -> int:
         for mode in ("plain", "eager", "replayed"):  # the plain run comes before anything is patched
             simulation = Simulation.plume(context, options.size, options.species)
             queue: Any = (
-                cl.CommandQueue(context) if mode == "plain" else clsched.CommandQueue(context, lanes=options.lanes)
+                cl.CommandQueue(context)
+                if mode == "plain"
+                else clsched.CommandQueue(context, lanes=options.lanes, merge=options.merge)
             )
             name = "one in-order queue" if mode == "plain" else f"clsched, {queue.lanes} lanes"
             name = "clsched, replayed" if mode == "replayed" else name

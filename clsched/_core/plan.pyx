@@ -89,12 +89,15 @@ cdef class Planner:
 
     cdef void _stand_for_members(self, Step *leader) noexcept nogil:
         """Fill `parents` for a whole batch, and give its leader the event and the track that any member needs."""
-        cdef uint64_t parent
+        cdef uint64_t parent, first = self.window.front().number
         cdef Step *step = leader
         self.parents.clear()
         while step != NULL:
             for parent in step.parents:
-                parent = self._find(parent).leader if parent > self.retired else 0
+                if parent >= first:  # it may be newer than this leader, and so not yet placed
+                    parent = self.window[0][parent - first].leader
+                elif parent > self.retired:
+                    parent = self._find(parent).leader
                 if parent > self.retired and parent >= self.fence:
                     self.parents.push_back(parent)
             step.signals |= step.is_awaited

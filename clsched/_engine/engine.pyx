@@ -45,6 +45,7 @@ cdef enum:
 # are scarce: a caller that waits often loses a time slice whenever the submitter is stopped in the middle of a launch.
 cdef double PAUSE = 100e-6
 cdef double SHORT_PAUSE = 8e-6
+cdef float MIDDLING = 28e-6  # seconds; long enough to be spread over lanes, and brief enough to hold no batch up
 cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.event_handle
 
 
@@ -221,7 +222,7 @@ cdef class Engine:
         if self.spreads_all:
             step.cost = 1.0
         elif self.merges_all:
-            step.cost = 0 if record.command.merger != NULL else 1.0
+            step.cost = MIDDLING
         elif record.work and not (self.is_serial or self.loans):
             self.flight.costs.price(record)
         step.signals = record.is_sampled or self.needs_times or self.always_timed

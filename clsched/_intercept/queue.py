@@ -53,7 +53,9 @@ class CommandQueue(cl.CommandQueue):
         lanes = Defaults.lanes if lanes is None else devices.checked_lanes(lanes)
         merges = _merges(Defaults.merge if merge is None else merge)
         patch()
-        self._clsched = process.open_engine(self, Ring(context, device, properties, Defaults.forced_lanes or lanes), merges)
+        self._clsched = process.open_engine(
+            self, Ring(context, device, properties, Defaults.forced_lanes or lanes), merges
+        )
 
     # pyopencl.array asks for the first two several times in each operation. A subclass may assign to any.
     @functools.cached_property

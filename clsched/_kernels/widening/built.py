@@ -28,7 +28,9 @@ class Built:
 
     def __init__(self, widened: Widened, context: cl.Context, device: cl.Device, binary: bytes = b"") -> None:
         self.widened, self._context, self._device = widened, context, device
-        self.program = build(context, device, binary or widened.code, bool(binary) or widened.is_binary, widened.options)
+        self.program = build(
+            context, device, binary or widened.code, bool(binary) or widened.is_binary, widened.options
+        )
         self.kernels = [calls.new_kernel(self.program, width.name) for width in widened.widths]
 
     def try_group(self, group: Sequence[int], pointers: Sequence[int]) -> None:

@@ -55,7 +55,9 @@ class Layout:
     def of(cls, roles: Sequence[Role], sizes: Sequence[int]) -> Layout:
         """A type's alignment divides its size, so a value is put where the size alone says that it is safe."""
         offsets, end, widest = [0] * len(roles), _SIZES, 4
-        room = {index: 1 if role is Role.SLOT else sizes[index] for index, role in enumerate(roles) if role < Role.SHARED}
+        room = {
+            index: 1 if role is Role.SLOT else sizes[index] for index, role in enumerate(roles) if role < Role.SHARED
+        }
         for index in sorted(room, key=lambda index: _alignment(room[index])):
             widest = max(widest, _alignment(room[index]))
             offsets[index] = end + -end % _alignment(room[index])

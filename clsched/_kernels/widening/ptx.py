@@ -25,7 +25,13 @@ _STEERS_THE_ASSEMBLER = re.compile(r"(?<!\S)(-cl-opt-disable|-cl-nv-opt-level|-g
 
 # For each axis, %envreg0 to 2 hold the first group, 3 to 5 the first work-item, and 6 to 8 the number of groups.
 # %envreg9 holds the number of dimensions. `@` stands for a prefix that the module does not use.
-_ANSWERS = {"%ctaid.z": "%@layer", "%envreg2": "%@zero", "%envreg5": "%@start", "%envreg8": "%@depth", "%envreg9": "%@axes"}
+_ANSWERS = {
+    "%ctaid.z": "%@layer",
+    "%envreg2": "%@zero",
+    "%envreg5": "%@start",
+    "%envreg8": "%@depth",
+    "%envreg9": "%@axes",
+}
 _GEOMETRY = f"""
     .reg .b32 %@layer, %@zero, %@start, %@depth, %@axes, %@member, %@a, %@b, %@c;
     mov.b32 %@a, %envreg5; mov.b32 %@b, %envreg2; mov.u32 %@c, %ntid.z;
@@ -73,7 +79,9 @@ class PtxWidener:
         for helper in self._module.helpers:
             body = ";" if helper.body is None else f"{{{self._ours(_GEOMETRY)}{self._rename(helper.body, _ANSWERS)}}}"
             parts.append(helper.head + body)
-        moved = {self._names[index]: f"%@at{index}" for index, role in enumerate(self._roles) if role is not Role.SHARED}
+        moved = {
+            self._names[index]: f"%@at{index}" for index, role in enumerate(self._roles) if role is not Role.SHARED
+        }
         body = self._rename(self._module.kernel.body or "", _ANSWERS | moved)
         for width in widths:
             parts += [self._head(layout, width), self._ours("\n".join(_opening(layout))), body, "}"]

@@ -78,6 +78,8 @@ def floating(kernel: Function, names: Sequence[str]) -> set[str]:
     found = set()
     for name in names:
         uses = [statement for statement in copies.statements if name in statement.read]
-        if any(use.opcode[0] != "ld" or _is_floating(use) for use in uses) or any(map(shows_floating, copies.users(uses))):
+        if any(use.opcode[0] != "ld" or _is_floating(use) for use in uses) or any(
+            map(shows_floating, copies.users(uses))
+        ):
             found.add(name)
     return found

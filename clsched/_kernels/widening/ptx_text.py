@@ -124,7 +124,9 @@ class Module:
                 at += len(body) + 1
             if item["head"]:
                 parameters = [part.strip() for part in (item["parameters"] or "").split(",") if part.strip()]
-                yield Function(item["name"], item["kind"] == "entry", item["head"], parameters, item["directives"], body)
+                yield Function(
+                    item["name"], item["kind"] == "entry", item["head"], parameters, item["directives"], body
+                )
             elif declaration := item["setting"] or item["variable"]:
                 self.declarations.append(declaration)
                 if item["space"] == "global" and not _COMPILERS_OWN.fullmatch(item["symbol"]):

@@ -94,7 +94,9 @@ class SourceWidener:
         layout = Layout.of(self._roles, sizes)
         (width,) = layout.widths(self._prefix, _WIDTHS, self._most_bytes)
         before = _GEOMETRY + "".join(_FUNCTIONS[name].format(f"${name}") + "\n" for name in self._renamed)
-        before += "".join(f"enum {{ ${name}_is_ours }};\n#undef {name}\n#define {name} ${name}\n" for name in self._renamed)
+        before += "".join(
+            f"enum {{ ${name}_is_ours }};\n#undef {name}\n#define {name} ${name}\n" for name in self._renamed
+        )
         # The program must not have taken those macros back.
         after = "\n\n#define $paste(x) x##_is_ours\n#define $check(x) $paste(x)\n"
         after += "".join(f"enum {{ $kept_{name} = $check({name}) }};\n" for name in self._renamed)
