@@ -318,7 +318,8 @@ def test_a_failed_build_of_ours_only_means_single_launches(queue, log, monkeypat
 def test_unsafe_maths_counts_when_the_program_was_built_before_any_queue(needs_source_widening):
     script("""
         from tests import test_merging as t
-        fast, safe = (t.build(context, t.ADD, options) for options in ("-cl-fast-relaxed-math", ""))
+        programs = [cl.Program(context, t.ADD).build(flags, cache_dir=False) for flags in ("-cl-fast-relaxed-math", "")]
+        fast, safe = (program.k for program in programs)
         queue = clsched.CommandQueue(context, lanes=2)
         assert (t.merged(queue, t.on_each(fast)), t.merged(queue, t.on_each(safe))) == (0, 6)
     """)

@@ -32,9 +32,14 @@ cdef struct Touch:
 
 ctypedef map[uint64_t, Segment] Storage  # by first byte; each segment runs up to the next
 
+cdef struct Recent:
+    uint64_t key
+    Storage *storage  # NULL if this entry is empty
+
 
 cdef class Hazards:
     cdef unordered_map[uint64_t, Storage] storages
+    cdef Recent recent[1024]  # in front of that, by the top bits of a hash of the key
     cdef vector[Hazard] found  # by the last `add`
     cdef vector[Touch] touched  # likewise
     cdef uint64_t retired, swept

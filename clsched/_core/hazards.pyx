@@ -2,6 +2,7 @@
 
 from cython.operator cimport dereference, postincrement, predecrement
 from libc.stdint cimport UINT64_MAX
+from libc.string cimport memset
 from libcpp.algorithm cimport upper_bound
 
 from clsched._core.access import END, Region
@@ -31,6 +32,11 @@ cdef inline bint _is_retired(Segment &segment, uint64_t retired) noexcept:
     return (segment.writer if segment.readers.empty() else segment.readers.back()) <= retired
 
 
+cdef inline void _report(vector[Hazard] &found, uint64_t parent, Reason reason, int use, bint is_implied) noexcept:
+    cdef Hazard *hazard = &found.emplace_back()  # filled in place, as copying a struct that is just made stalls
+    hazard.parent, hazard.reason, hazard.use, hazard.is_implied = parent, reason, use, is_implied
+
+
 cdef class Hazards:
     """The history of all storage. Its size is bounded by the commands that have not retired."""
 
@@ -57,18 +63,23 @@ cdef class Hazards:
                 at = _holding(storage[0], span.start) if span.start else storage.begin()
                 while at != storage.end() and dereference(at).first < span.end:
                     self._find(dereference(at).second, uses[index], index)
-                    self.touched.push_back(Touch(&dereference(at).second, uses[index].writes))
+                    self.touched.emplace_back().segment = &dereference(at).second
+                    self.touched.back().writes = uses[index].writes
+                    if storage.size() == 1:
+                        break
                     postincrement(at)
         for touch in self.touched:  # only now, or the command would conflict with itself
             self._note(touch.segment[0], touch.writes, command)
         return 0
 
     cdef Storage *_storage(self, uint64_t key) except NULL:
-        cdef Storage *storage = &self.storages[key]
-        if storage.empty():
-            storage[0][0].writer = 0
-            self.new_segments += 1
-        return storage
+        cdef Recent *recent = &self.recent[key * 0x9E3779B97F4A7C15ULL >> 54]
+        if recent.storage == NULL or recent.key != key:
+            recent.key, recent.storage = key, &self.storages[key]
+            if recent.storage.empty():
+                recent.storage[0][0].writer = 0
+                self.new_segments += 1
+        return recent.storage
 
     cdef int _split(self, Storage &storage, uint64_t at) except -1:
         """Make a segment start at this byte."""
@@ -83,12 +94,12 @@ cdef class Hazards:
     cdef int _find(self, Segment &segment, Use &use, int index) except -1:
         cdef uint64_t reader
         if segment.writer and use.reads:  # rule: RAW
-            self.found.push_back(Hazard(segment.writer, RAW, index, False))
+            _report(self.found, segment.writer, RAW, index, False)
         if segment.writer and use.writes:  # rule: WAW
-            self.found.push_back(Hazard(segment.writer, WAW, index, not segment.readers.empty()))
+            _report(self.found, segment.writer, WAW, index, not segment.readers.empty())
         if use.writes:  # rule: WAR
             for reader in segment.readers:
-                self.found.push_back(Hazard(reader, WAR, index, False))
+                _report(self.found, reader, WAR, index, False)
         return 0
 
     cdef int _note(self, Segment &segment, bint writes, uint64_t command) except -1:
@@ -108,6 +119,7 @@ cdef class Hazards:
         if self.new_segments < self.sweep_after and command - self.swept < SWEEP_SPAN:
             return
         self.new_segments, self.swept = 0, command
+        memset(self.recent, 0, sizeof(self.recent))
         cdef unordered_map[uint64_t, Storage].iterator entry = self.storages.begin()
         cdef Storage *storage
         cdef Cursor at

@@ -40,6 +40,10 @@ class Builder:
         self._is_parked = False
         self._thread_lock, self._serving = threading.RLock(), threading.RLock()
 
+    @property
+    def is_busy(self) -> bool:
+        return self._thread is not None
+
     def ask(self, merger: Merger) -> None:
         merger.is_queued = True
         self._asked.append(weakref.ref(merger))

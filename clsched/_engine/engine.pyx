@@ -391,6 +391,8 @@ cdef class Engine:
         if flight.newest < self.next_upkeep:
             return 0
         self.next_upkeep = flight.newest + UPKEEP_INTERVAL
+        if BUILDER.is_busy:
+            time.sleep(0)  # it needs the GIL a dozen times for each kernel, and Python would give it that every 5 ms
         cdef bint is_filling = flight.fresh_bytes > flight.max_fresh_bytes // 8
         flight.costs.learn(self.window.submitted.load())
         if flight.newest - flight.retired >= RETIRE_AT or is_filling:

@@ -271,6 +271,14 @@ def enqueue_nd_range_kernel(
     return event
 
 
+def relaunch(queue, kernel, size, group, offset, wait_for):
+    """For a replay, which binds all but the last argument."""
+    cdef Engine engine = queue._clsched
+    event = _launch(queue, engine, kernel, binding_of(kernel), size, group, offset, wait_for, False, True)
+    engine.upkeep()
+    return event
+
+
 cdef inline object _option(dict options, str name, object default):
     return options.get(name, default) if options else default  # most calls have none, and a lookup is not free
 

@@ -7,6 +7,7 @@ from libc.string cimport memcpy
 from clsched._core.hazards cimport region_of
 from clsched._core.plan cimport ANY_LANE
 from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, driver, status_of, time_of
+from clsched._engine.threads cimport prefetch
 from clsched._memory.memory cimport HOST, IMAGE, PIPE, SVM
 
 import pyopencl as cl
@@ -32,6 +33,7 @@ cdef cppclass Spare:  # a dead record's empty vectors; allocating them anew woul
     vector[PyObject *] held
     vector[int64_t] sizes
     vector[uint64_t] values, parents
+    void *record  # where it was, and so where the free list will put the record that takes these
 
 cdef vector[Spare] _spares
 cdef size_t MAX_SPARES = 2048
@@ -52,6 +54,17 @@ cdef void _trade(Record record, Spare &spare) noexcept:
     spare.parents.clear()
 
 
+cdef void _prefetch(Spare &spare) noexcept:
+    """The next record's memory was last used a thousand commands ago, and partly on the submitter's core."""
+    prefetch(spare.record, sizeof(Command) + 256)
+    prefetch(spare.uses.data(), min(spare.uses.capacity(), 8) * sizeof(Use))
+    prefetch(spare.operands.data(), 128)
+    prefetch(spare.held.data(), 128)
+    prefetch(spare.sizes.data(), 128)
+    prefetch(spare.values.data(), 128)
+    prefetch(spare.parents.data(), 128)
+
+
 cdef Record new_record(Handle context, str name):
     cdef Record record = Record.__new__(Record)
     record.context, record.name, record.is_plain = context, name, True
@@ -59,6 +72,8 @@ cdef Record new_record(Handle context, str name):
     if not _spares.empty():
         _trade(record, _spares.back())
         _spares.pop_back()
+    if not _spares.empty():
+        _prefetch(_spares.back())
     return record
 
 
@@ -74,12 +89,15 @@ cdef class Record:
             driver.clReleaseEvent(self.command.event)
         if _spares.size() < MAX_SPARES and self.command.step.parents.capacity() <= 64:
             _spares.resize(_spares.size() + 1)
+            _spares.back().record = <void *>self
             _trade(self, _spares.back())
 
     cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1:
         """Add a memory operand, and hold its wrapper."""
-        self.uses.push_back(Use(span, reads, writes))
-        self.operands.push_back(Operand(<PyObject *>memory, origin, index))
+        cdef Use *use = &self.uses.emplace_back()  # filled in place, as copying a struct that is just made stalls
+        cdef Operand *operand = &self.operands.emplace_back()
+        use.span, use.reads, use.writes = span, reads, writes
+        operand.memory, operand.origin, operand.index = <PyObject *>memory, origin, index
         Py_INCREF(memory)
         if span.key == HOST or memory.wrapper == NULL or memory.context != self.context:
             self.is_plain = False

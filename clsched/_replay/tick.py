@@ -14,7 +14,7 @@ from clsched._engine import arguments
 from clsched._engine.details import Launch, MemoryArgument, ParameterArgument
 from clsched._engine.engine import Engine
 from clsched._engine.event import Number, event_for, ticket_of
-from clsched._engine.launch import enqueue_nd_range_kernel, kernel_for
+from clsched._engine.launch import kernel_for, relaunch
 from clsched._engine.transfer import transfer
 from clsched._errors import BadType, BadValue, Error
 from clsched._memory.marks import Mark
@@ -65,7 +65,7 @@ class Tick:
                 arguments.set_numbers(kernel, (index, value.type_char, value.parameter))
             else:
                 arguments.set_arg(kernel, index, value)
-        return functools.partial(_launch, self._queue, kernel, *detail.geometry)
+        return functools.partial(relaunch, self._queue, kernel, *detail.geometry)
 
     def replay(self, times: int = 1) -> cl.Event:
         """Run the step `times` more times. The event stands for all of it, and all before."""
@@ -99,10 +99,6 @@ class Tick:
         flight = self._queue._clsched.flight
         flight.keep(flight.newest, [value for value in self._kept if _owns_host_memory(value)])
         self._steps, self._kept, self._users = [], [], {}
-
-
-def _launch(queue: Any, kernel: cl.Kernel, size: Any, group: Any, offset: Any, wait_for: Any) -> cl.Event:
-    return enqueue_nd_range_kernel(queue, kernel, size, group, offset, wait_for, False, True)
 
 
 def _transfer(engine: Engine, entry: Any, operands: dict[str, Any], wait_for: Any) -> cl.Event:
