@@ -19,7 +19,7 @@ from benchmarks.harness import Bench
 from clsched._cli.common import best_device
 from clsched._engine.builder import BUILDER
 
-WARM_UPS = 3  # enough launches for a kernel to be widened
+WARM_UPS = 7  # enough launches for a kernel to be widened
 UNMERGED = functools.partial(clsched.CommandQueue, merge=False)
 
 

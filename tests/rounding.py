@@ -4,7 +4,9 @@ import argparse
 import collections
 import functools
 import multiprocessing
+import os
 import sys
+import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 
@@ -37,6 +39,8 @@ def main():
     parser.add_argument("--without-rule", action="store_true", help="merge what the rounding rule forbids")
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
+    cache = tempfile.TemporaryDirectory()  # what is widened without the rule must not outlive this run
+    os.environ["CLSCHED_CACHE_DIR"] = cache.name
     seeds, counts = range(options.first_seed, options.first_seed + options.kernels), collections.Counter()
     compare = functools.partial(_compare, keeps_rule=not options.without_rule)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:

@@ -11,7 +11,7 @@ import pytest
 import clsched
 from clsched._cli import doctor, probes
 from clsched._cli.main import main
-from clsched._driver import tuning
+from clsched._driver import devices, tuning
 from tests.helpers import PREAMBLE, cli, python
 
 SHOW = """
@@ -160,6 +160,7 @@ def test_doctor_measures_recommends_and_saves(tmp_path, device, context, monkeyp
     report = json.loads(cli("doctor", "--json", "--save").stdout)
     found = next(d for entry in report["platforms"] for d in entry["devices"] if d["name"] == device.name.strip())
     assert found["largest_allocation_bytes"] > 0 < found["bandwidth_gb_per_s"]["pinned_upload"]
+    assert found["merging"]["same"] > 0 == found["merging"]["different"]
     assert clsched.CommandQueue(context).lanes == found["recommended_lanes"] and tuning.saved_lanes("x") == 7
 
 
@@ -180,6 +181,35 @@ def test_doctor_saves_a_clear_gain_and_nothing_else(tmp_path, monkeypatch):
     assert main(["doctor", "--json", "--save"]) == 0 and not tuning.path().exists()
     found["is_clear_gain"] = True
     assert main(["doctor", "--json", "--save"]) == 0 and tuning.saved_lanes("a") == 8
+
+
+def test_doctor_switches_merging_on_for_an_untried_driver_and_off_where_bits_differ(tmp_path, device, monkeypatch):
+    monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
+    tuning.path().write_text('{"format": "clsched-tuning", "version": 1, "devices": {"x": {"lanes": 7}}}')
+    found = {"name": "a", "identity": devices.identity(device), "driver": device.driver_version, "merges": False}
+    monkeypatch.setattr(doctor, "_examine", lambda _: {"platforms": [{"devices": [found]}]})
+
+    def saved_after(same, different):
+        found["merging"] = {"same": same, "different": different, "single": 5}
+        assert main(["doctor", "--json", "--save"]) == bool(different)
+        return tuning.saved_merging(found["identity"], found["driver"])
+
+    assert (saved_after(3, 0), saved_after(99, 1), saved_after(100, 0)) == (None, None, True)
+    found["merges"] = True
+    assert saved_after(7, 1) is False and tuning.saved_lanes("x") == 7
+    assert tuning.saved_merging(found["identity"], "a newer driver") is None
+    (tmp_path / "k.cl").write_text("kernel void k(global int *out) { *out = 1; }")
+    assert "cannot merge: `clsched doctor` found that merging changes bits" in cli("access", tmp_path / "k.cl").stdout
+
+
+def test_access_says_what_keeps_a_kernel_from_merging(tmp_path):
+    (tmp_path / "k.cl").write_text("""
+        kernel void plain(global int *out) { out[get_global_id(0)] = 1; }
+        kernel void grouped(global int *out) { out[get_global_id(0)] = get_local_id(0); }
+        kernel void paint(write_only image2d_t out) { write_imagef(out, (int2)0, (float4)1); }""")
+    found = {part.split()[1]: part for part in cli("access", tmp_path / "k.cl").stdout.split("\n\n")}
+    assert "merge" not in found["plain"] and "merges only if it is given a group size" in found["grouped"]
+    assert "cannot merge: it takes" in found["paint"] and "image" in found["paint"]
 
 
 @pytest.mark.parametrize("content", ["{", '{"format": "clsched-tuning", "version": 2}', "[]"])

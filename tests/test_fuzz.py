@@ -21,8 +21,16 @@ RULES = {
 REPLACEMENTS = {
     "a wait covers all before": "if True:",
     "storage, not wrappers": "memory.span = Span(id(value), 0, UINT64_MAX)",
+    "a batch follows the parents of all": "step = NULL",
+    "a member ran with its leader": "if not seen & lane:",
 }
-MAY_CRASH = {"a record holds its memory", "a release drains"}  # the driver is given memory that has gone
+# The driver is given memory that has gone or is too small, or the plan a command that has no place yet.
+MAY_CRASH = {
+    "a record holds its memory",
+    "a release drains",
+    "members agree in what they share",
+    "a member's parents go first",
+}
 
 
 def test_random_programs_give_the_same_bits():
@@ -30,7 +38,7 @@ def test_random_programs_give_the_same_bits():
 
 
 def test_no_rule_has_lost_its_mark():
-    assert len(RULES) == 24 and {*REPLACEMENTS, *MAY_CRASH} <= RULES.keys()
+    assert len(RULES) == 28 and {*REPLACEMENTS, *MAY_CRASH} <= RULES.keys()
 
 
 @pytest.mark.usefixtures("needs_overlap")

@@ -315,6 +315,17 @@ def test_a_failed_build_of_ours_only_means_single_launches(queue, log, monkeypat
     assert "launches of k cannot merge: its widened copy failed" in log.text
 
 
+def test_an_untried_driver_merges_only_copies_and_fills(queue, log, monkeypatch):
+    monkeypatch.setattr(devices, "merging_verdict", lambda device: None)
+    assert merged(queue, on_each(build(queue.context, ADD))) == 0 and "`clsched doctor --save`" in log.text
+
+    def fills(queue, memory):
+        for buffer in memory:
+            cl.enqueue_fill_buffer(queue, buffer, np.uint32(5), 0, 64)
+
+    assert merged(queue, fills) == 6
+
+
 def test_unsafe_maths_counts_when_the_program_was_built_before_any_queue(needs_source_widening):
     script("""
         from tests import test_merging as t

@@ -1,10 +1,11 @@
-"""`clsched access`: what each kernel in a file reads and writes, on this machine's device."""
+"""`clsched access`: what each kernel in a file reads and writes, and what keeps it from merging, on this device."""
 
 from __future__ import annotations
 
 import argparse
 import codecs
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyopencl as cl
@@ -15,6 +16,8 @@ from clsched._engine.launch import function_of
 from clsched._errors import Error
 from clsched._intercept.patching import patch
 from clsched._kernels.function import Function
+from clsched._kernels.widening import ways
+from clsched._kernels.widening.layout import CannotMerge
 
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -45,7 +48,7 @@ def main(options: argparse.Namespace) -> int:
     except cl.Error as error:
         raise Error(f"{options.source} does not compile:\n{error}") from error
     functions = [function_of(kernel) for kernel in program.all_kernels()]
-    print("\n\n".join(map(_describe, functions)) or f"{options.source} has no kernels")
+    print("\n\n".join(_describe(function, device) for function in functions) or f"{options.source} has no kernels")
     return 0
 
 
@@ -67,7 +70,7 @@ def _read(path: Path) -> str:
     return text or "\n"
 
 
-def _describe(function: Function) -> str:
+def _describe(function: Function, device: cl.Device) -> str:
     lines = [f"kernel {function.name}"]
     width = max((len(function.arguments[index].name) for index in function.memory), default=0)
     for index in function.memory:
@@ -79,4 +82,19 @@ def _describe(function: Function) -> str:
         lines.append(f"  not analysed: {function.failure}")
     if function.beyond:
         lines.append(f"  a fence: it {function.beyond}")
+    else:
+        lines += _limits_to_merging(function, device)
     return "\n".join(lines)
+
+
+def _limits_to_merging(function: Function, device: cl.Device) -> Iterator[str]:
+    try:
+        held_equal = ways.widener(function.subject, device).held_equal
+    except CannotMerge as reason:
+        yield f"  cannot merge: {reason}"
+        return
+    if held_equal:
+        names = ", ".join(function.arguments[index].name for index in held_equal)
+        yield f"  merges only with launches that have the same {names}, or it could round differently"
+    if function.subject.sees_groups:
+        yield "  merges only if it is given a group size, as it may be able to tell which the driver chose"

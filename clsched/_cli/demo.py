@@ -17,6 +17,7 @@ import clsched
 from clsched._cli import pocl
 from clsched._cli.common import best_device, check_writable
 from clsched._cli.simulation import Simulation
+from clsched._engine.builder import BUILDER
 
 _WARM_UP = 2  # ticks; a capture runs as many
 _BATCH = 7  # ticks between two waits
@@ -79,6 +80,7 @@ def _time_ticks(simulation: Simulation, queue: Any, replay: bool, ticks: int, pr
         queue.finish()
         times.append((time.perf_counter() - started) / batch)
         progress.update(batch)
+        BUILDER.wait()  # a long simulation spends nearly all its time after the builds
     return statistics.median(times)
 
 

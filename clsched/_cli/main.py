@@ -66,8 +66,8 @@ def _parser() -> argparse.ArgumentParser:
 
     doctor = command("doctor", "list devices, measure what they overlap, and recommend a lane count")
     doctor.add_argument("--json", action="store_true", help="print a report that can be sent in")
-    doctor.add_argument("--save", action="store_true", help="store each recommendation as the device's default")
-    doctor.add_argument("--timeout", type=_whole(1, 3600), default=60, metavar="SECONDS", help="for each device")
+    doctor.add_argument("--save", action="store_true", help="store each device's lanes, and whether it may merge")
+    doctor.add_argument("--timeout", type=_whole(1, 3600), default=60, metavar="SECONDS", help="for each probe")
     return parser
 
 

@@ -57,10 +57,12 @@ def compiles_at_launch(device: cl.Device) -> bool:
     return "Portable" in device.platform.name
 
 
-def is_known_to_merge(device: cl.Device) -> bool:
-    """Whether we have compared merged and single bits on this driver."""
+def merging_verdict(device: cl.Device) -> bool | None:
+    """Whether merged kernels keep their bits, by `clsched doctor` or else by our own trials. None if neither knows."""
+    if (saved := tuning.saved_merging(identity(device), device.driver_version)) is not None:
+        return saved
     is_tried_cpu = bool(device.type & cl.device_type.CPU) and re.search("Portable|Intel", device.platform.name)
-    return bool(is_tried_cpu) or compiles_to_ptx(device)
+    return True if is_tried_cpu or compiles_to_ptx(device) else None
 
 
 def has_known_binaries(device: cl.Device) -> bool:

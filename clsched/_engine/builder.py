@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import math
 import threading
+import time
 import weakref
 from collections import deque
 
@@ -17,6 +19,7 @@ from clsched._kernels.widening.workshop import Workshop
 
 log = logging.getLogger("clsched")
 
+_GRACE = 1.0  # seconds
 _NO_GROUP = {
     UNKNOWN_GROUP: "they leave the group size to the driver, and it may be able to tell which that chose",
     ODD_GRID: "their sizes or offsets are very large, or their groups are not all of one size",
@@ -37,7 +40,7 @@ class Builder:
         self._asked: deque[weakref.ref[Merger]] = deque()
         self._thread: threading.Thread | None = None
         self._workshop: Workshop | None = None
-        self._is_parked = False
+        self._stop_at = math.inf  # no merger is taken after this time
         self._thread_lock, self._serving = threading.RLock(), threading.RLock()
 
     @property
@@ -51,7 +54,7 @@ class Builder:
 
     def resume(self) -> None:
         with self._thread_lock:
-            self._is_parked = False
+            self._stop_at = math.inf
             if self._thread is None and self._asked:
                 self._workshop = Workshop(is_awaited=False)
                 self._thread = threading.Thread(target=self._run, args=[self._workshop], name="clsched", daemon=True)
@@ -71,15 +74,15 @@ class Builder:
             thread.join()
 
     def park(self, for_good: bool) -> None:
-        """End the thread after the build at hand."""
-        self._is_parked = True
+        """End the thread after the build at hand. At exit a few more may follow, so that the next run has them."""
+        self._stop_at = time.monotonic() + _GRACE * for_good
         if for_good and self._workshop is not None:
             self._workshop.abandon()
         self.wait()
 
     def _run(self, workshop: Workshop) -> None:
         while True:
-            while self._asked and not self._is_parked:
+            while self._asked and time.monotonic() < self._stop_at:
                 if (merger := self._asked.popleft()()) is not None:
                     merger.is_queued = False
                     with self._serving:
@@ -87,7 +90,7 @@ class Builder:
             merger = None
             workshop.close()
             with self._thread_lock:
-                if self._is_parked or not self._asked:
+                if time.monotonic() >= self._stop_at or not self._asked:
                     self._thread = None
                     return
 
@@ -118,11 +121,10 @@ def _prepare(merger: Merger, workshop: Workshop, group: tuple[int, int, int], ma
     subject, device, (sizes, buffers) = merger.subject, merger.device, merger.sample
     if group in _NO_GROUP:
         raise CannotMerge(_NO_GROUP[group])
-    widener = ways.widener(subject, device)
-    if buffers != sum(1 << index for index in widener.pointers):
+    widened = ways.widen(subject, device, sizes)
+    if buffers != sum(1 << index for index in widened.pointers):
         raise CannotMerge("it is given a buffer where it takes a value, or a value where it takes a buffer")
-    widened = widener.widen(sizes)
-    binary = workshop.compiled(subject, device, widened, group, widener.pointers, may_compile)
+    binary = workshop.compiled(subject, device, widened, group, may_compile)
     if binary is None:
         return False
     if merger.built is None:
@@ -131,9 +133,9 @@ def _prepare(merger: Merger, workshop: Workshop, group: tuple[int, int, int], ma
         if not (binary or widened.is_binary):
             subject.check_unchanged()
         merger.install(built)
-        if widener.held_equal:
-            equal = ", ".join(map(str, widener.held_equal))
+        if widened.held_equal:
+            equal = ", ".join(map(str, widened.held_equal))
             log.info("launches of %s round alike, and so merge, only if equal in argument %s", subject.name, equal)
     assert merger.built is not None
-    merger.built.try_group(group, widener.pointers)
+    merger.built.try_group(group)
     return True

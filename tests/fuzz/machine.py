@@ -112,6 +112,7 @@ class Machine:
         self.is_nvidia = devices.is_nvidia(device)
         queue = cl.CommandQueue(self.context)
         self.pinned = clsched.pinned_empty(queue, N, np.uint32) if scheduled else plain_pinned(queue)
+        self.keeper = scheduled and clsched.CommandQueue(self.context)  # of the kernel through which copies merge
         self.slow = 40_000 if device.type & cl.device_type.GPU else 300_000
         if not scheduled:
             self.slow = 8  # no result depends on it, and an in-order queue has no race to show

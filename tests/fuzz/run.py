@@ -8,6 +8,7 @@ import pyopencl.array as cla
 import pyopencl.tools
 
 import clsched
+from clsched._check.rounding import MergeAll
 
 from .machine import BYTES, FLAGS, MIX_TYPES, N, overlapping
 
@@ -26,6 +27,8 @@ class Run:
         self.data = np.random.default_rng(seed)
         self.seen = []  # every array that the host has looked at
         self.queue = self.make_queue()
+        if self.scheduled and seed % 3 == 0:  # in the others, timing decides what merges
+            self.queue._clsched.watch(MergeAll())
         self.other = self.make_queue() if self.random.random() < 0.5 else cl.CommandQueue(self.context)
         self.mix, self.add = (cl.Kernel(machine.program, name) for name in ("mix3", "add"))
         if self.random.random() < 0.5:

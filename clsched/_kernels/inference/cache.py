@@ -19,7 +19,7 @@ log = logging.getLogger("clsched")
 @functools.cache
 def _code_version() -> bytes:
     """An answer is only as good as the code that gave it, so no release trusts another's."""
-    files = sorted(Path(__file__).parent.glob("*.py"))
+    files = sorted(Path(__file__).parents[1].glob("*/*.py"))
     libclang = importlib.metadata.version("libclang").encode()
     return hashlib.sha256(libclang + b"".join(file.read_bytes() for file in files)).digest()
 

@@ -33,12 +33,12 @@ class Built:
         )
         self.kernels = [calls.new_kernel(self.program, width.name) for width in widened.widths]
 
-    def try_group(self, group: Sequence[int], pointers: Sequence[int]) -> None:
+    def try_group(self, group: Sequence[int]) -> None:
         """Launch each kernel for a member without work-items. The driver then compiles, or refuses, now."""
         layout, queue = self.widened.layout, calls.plain_queue(self._context, self._device)
         kernels = [calls.new_kernel(self.program, width.name) for width in self.widened.widths]
         shared = [
-            None if index in pointers else bytes(layout.sizes[index]) or cl.LocalMemory(16)
+            None if index in self.widened.pointers else bytes(layout.sizes[index]) or cl.LocalMemory(16)
             for index in layout.having(Role.SHARED)
         ]
         for kernel, width in zip(kernels, self.widened.widths, strict=True):

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import attrs
 
@@ -92,13 +92,25 @@ class Widened:
     options: str
     layout: Layout
     widths: tuple[Width, ...]
+    pointers: tuple[int, ...]  # the arguments that are global or constant buffers
+    held_equal: tuple[int, ...] = ()  # the values that members must share for the bits to hold
+
+    def to_json(self) -> dict[str, Any]:
+        return attrs.asdict(self) | {"code": self.code.decode("latin-1")}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Widened:
+        roles, sizes, offsets, stride = stored["layout"].values()
+        layout = Layout(tuple(map(Role, roles)), tuple(sizes), tuple(offsets), stride)
+        widths = tuple(Width(**width) for width in stored["widths"])
+        code, indices = stored["code"].encode("latin-1"), (tuple(stored[name]) for name in ("pointers", "held_equal"))
+        return cls(code, stored["is_binary"], stored["options"], layout, widths, *indices)
 
 
 class Widener(Protocol):
     """One way to widen one kernel. Making it raises CannotMerge, as `widen` may."""
 
-    pointers: list[int]  # the arguments that are global or constant buffers
-    held_equal: list[int]  # the values that members must share for the bits to hold
+    held_equal: tuple[int, ...]
 
     def widen(self, sizes: Sequence[int]) -> Widened:
         """`sizes` are the arguments' bytes in a launch that the driver took."""

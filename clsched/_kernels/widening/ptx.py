@@ -66,8 +66,7 @@ class PtxWidener:
 
         values = [parameter["name"] for parameter in self._parameters if not parameter["space"]]
         shared = ptx_rounding.floating(kernel, values) if ptx_rounding.may_fuse(self._module) else set()
-        self.held_equal = [index for index, name in enumerate(self._names) if name in shared]
-        self.pointers = [index for index, found in enumerate(self._parameters) if found["space"] in ("global", "const")]
+        self.held_equal = tuple(index for index, name in enumerate(self._names) if name in shared)
         self._roles = [_role(parameter, shared) for parameter in self._parameters]
 
     def widen(self, sizes: Sequence[int]) -> Widened:
@@ -85,7 +84,9 @@ class PtxWidener:
         body = self._rename(self._module.kernel.body or "", _ANSWERS | moved)
         for width in widths:
             parts += [self._head(layout, width), self._ours("\n".join(_opening(layout))), body, "}"]
-        return Widened("\n".join([*parts, ""]).encode("latin-1"), True, self._options, layout, widths)
+        code = "\n".join([*parts, ""]).encode("latin-1")
+        pointers = tuple(index for index, found in enumerate(self._parameters) if found["space"] in ("global", "const"))
+        return Widened(code, True, self._options, layout, widths, pointers, self.held_equal)
 
     def _ours(self, text: str) -> str:
         return re.sub("@(?!%)", self._prefix, text)
@@ -104,8 +105,6 @@ class PtxWidener:
 
 
 def _read_parameter(text: str) -> re.Match[str]:
-    if re.search(r"\.(tex|surf|sampler)ref\b", text):
-        raise CannotMerge("it takes an image or a sampler")
     if found := _PARAMETER.fullmatch(text):
         return found
     raise not_understood(text)

@@ -134,6 +134,8 @@ class Module:
 
     def _check(self, function: Function) -> set[str]:
         """Gives the functions that it calls."""
+        if re.search(r"\.(tex|surf|sampler)ref\b", function.head):
+            raise CannotMerge("it takes an image or a sampler")
         if not _DIRECTIVES.fullmatch(function.directives):
             raise not_understood(function.directives)
         registers = function.registers()

@@ -61,8 +61,8 @@ class SourceWidener:
         self._refuse_doubts(subject)
         spaces = [argument.space for argument in self._kernel.arguments]
         self._roles = [_ROLES[space] for space in spaces]
-        self.pointers = [index for index, space in enumerate(spaces) if space in (Space.GLOBAL, Space.CONSTANT)]
-        self.held_equal: list[int] = []
+        self._pointers = tuple(index for index, space in enumerate(spaces) if space in (Space.GLOBAL, Space.CONSTANT))
+        self.held_equal: tuple[int, ...] = ()
 
     def _refuse_doubts(self, subject: Subject) -> None:
         kernel = self._kernel
@@ -113,13 +113,15 @@ class SourceWidener:
         else:
             after += f"{opening}{self._name}({', '.join(f'$argument{index}' for index in range(len(sizes)))}); }}\n"
         code = self._encode(before + "#line 1\n") + text + self._encode(after)
-        return Widened(code, False, f"{self._recipe.options} -w", layout, (width,))
+        return Widened(code, False, f"{self._recipe.options} -w", layout, (width,), self._pointers)
 
     def _encode(self, ours: str) -> bytes:
         return ours.replace("$", self._prefix).encode()
 
     def _type(self, index: int) -> str:
-        return f"__typeof__({self._kernel.arguments[index].type})"
+        """A spelling that a name can follow. NVIDIA's `__typeof__` would give a value an address space."""
+        argument = self._kernel.arguments[index]
+        return argument.type if argument.space is Space.VALUE else f"__typeof__({argument.type})"
 
     def _opening(self, layout: Layout, width: Width) -> Iterator[str]:
         """The widened kernel up to where it has its member's arguments. All on one line, for `__LINE__`."""

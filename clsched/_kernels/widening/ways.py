@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import pyopencl as cl
 
-from clsched._driver import devices, tuning
+from clsched._driver import devices
+from clsched._kernels.inference import cache
 from clsched._kernels.widening.built import binary_of
-from clsched._kernels.widening.layout import MAX_ARGUMENTS, CannotMerge, Widener
+from clsched._kernels.widening.layout import MAX_ARGUMENTS, CannotMerge, Widened, Widener
 from clsched._kernels.widening.ptx import PtxWidener
 from clsched._kernels.widening.source import SourceWidener
 from clsched._kernels.widening.subject import Subject
@@ -16,18 +19,37 @@ ON_TRIAL: set[cl.Device] = set()
 
 
 def widener(subject: Subject, device: cl.Device) -> Widener:
+    ptx = _ptx(subject, device)
+    return SourceWidener(subject, device) if ptx is None else PtxWidener(*ptx)
+
+
+def widen(subject: Subject, device: cl.Device, sizes: Sequence[int]) -> Widened:
+    """Reading PTX holds the GIL for as long as thousands of launches take, so that result is kept on disk."""
+    ptx = _ptx(subject, device)
+    if ptx is None:
+        return SourceWidener(subject, device).widen(sizes)
+    key = cache.key(ptx, sizes)
+    if (stored := cache.WIDENED.load(key)) is not None:
+        return Widened.from_json(stored)
+    widened = PtxWidener(*ptx).widen(sizes)
+    cache.WIDENED.store(key, widened.to_json())
+    return widened
+
+
+def _ptx(subject: Subject, device: cl.Device) -> tuple[bytes, str, str, int] | None:
+    """What to widen from PTX, or None to widen the source."""
     if subject.is_ours:
-        return SourceWidener(subject, device)
+        return None
     if subject.handle is None:
         raise CannotMerge("the driver no longer shows its program")
     if subject.arguments > MAX_ARGUMENTS:
         raise CannotMerge(f"it has more than {MAX_ARGUMENTS} arguments")
-    verdict = device in ON_TRIAL or tuning.saved_merging(devices.identity(device), device.driver_version)
+    verdict = device in ON_TRIAL or devices.merging_verdict(device)
     if verdict is False:
         raise CannotMerge("`clsched doctor` found that merging changes bits on this device")
-    if not verdict and not devices.is_known_to_merge(device):
+    if verdict is None:
         raise CannotMerge("merging has not been tried on this driver; `clsched doctor --save` does that")
     if not devices.compiles_to_ptx(device):
-        return SourceWidener(subject, device)
+        return None
     options = subject.handle.get_build_info(device, cl.program_build_info.OPTIONS)
-    return PtxWidener(binary_of(subject.handle, device), subject.name, options, device.max_parameter_size)
+    return binary_of(subject.handle, device), subject.name, options, device.max_parameter_size

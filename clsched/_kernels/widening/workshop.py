@@ -11,6 +11,7 @@ import base64
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Sequence
 
 import pyopencl as cl
@@ -22,6 +23,7 @@ from clsched._kernels.widening.built import Built, binary_of
 from clsched._kernels.widening.layout import CannotMerge, Widened
 from clsched._kernels.widening.subject import Subject
 
+_DELAY = 0.05  # seconds; a program that ends meanwhile has no build to wait for
 _CHILD = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _be_child; _be_child()"
 
 
@@ -32,19 +34,20 @@ class Workshop:
         self._is_awaited = is_awaited
         self._contexts: dict[cl.Device, cl.Context] = {}
         self._child: subprocess.Popen[bytes] | None = None
-        self._is_abandoned = False
+        self._is_ending = threading.Event()
 
     def compiled(
-        self, subject: Subject, device: cl.Device, widened: Widened, group: Sequence[int], pointers: Sequence[int],
-        may_compile: bool,
-    ) -> bytes | None:  # fmt: skip
+        self, subject: Subject, device: cl.Device, widened: Widened, group: Sequence[int], may_compile: bool
+    ) -> bytes | None:
         """The binary, which is empty where the driver's cache has it all. None if that would need compiling."""
         is_by_group = devices.compiles_at_launch(device)
         compiler = subject.recipe.compiler.identity if subject.recipe else None
         key = cache.key(widened, is_by_group and group, devices.model(device), compiler, subject.program.headers)
         stored = cache.WIDENED.load(key)
-        if stored is not None or not may_compile:
-            return None if stored is None else base64.b64decode(stored)
+        if stored is not None:
+            return base64.b64decode(stored)
+        if not (may_compile and (self._is_awaited or device in self._contexts or not self._is_ending.wait(_DELAY))):
+            return None
         binary = b""
         if not is_by_group:
             context = self._context(subject, device)
@@ -54,7 +57,7 @@ class Workshop:
             if not widened.is_binary:
                 Built(widened, context, device, binary)  # the driver may have more to do for that
         elif not self._is_awaited and sys.executable and not hasattr(sys, "frozen"):
-            self._run_child(device, widened, group, pointers)
+            self._run_child(device, widened, group)
         if not widened.is_binary:
             subject.check_unchanged()
         cache.WIDENED.store(key, base64.b64encode(binary).decode())
@@ -80,7 +83,7 @@ class Workshop:
             [sys.executable, "-c", _CHILD.format(__name__)],
             stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True,
         )  # fmt: skip
-        if self._is_abandoned:
+        if self._is_ending.is_set():
             child.kill()
         _, complaint = child.communicate(pickle.dumps(sys.path) + pickle.dumps((*address, *job)))
         if child.returncode:
@@ -88,8 +91,8 @@ class Workshop:
             raise CannotMerge(f"its widened copy did not build: {cause}")
 
     def abandon(self) -> None:
-        """End the build at hand, if that can be done safely. For any thread."""
-        self._is_abandoned = True
+        """The program is ending, so build only in a context that we have paid for already. For any thread."""
+        self._is_ending.set()
         if self._child is not None:
             self._child.kill()
 
@@ -99,11 +102,11 @@ class Workshop:
 
 
 def _be_child() -> None:
-    platform, model, widened, group, pointers = pickle.load(sys.stdin.buffer)
+    platform, model, widened, group = pickle.load(sys.stdin.buffer)
     for device in cl.get_platforms()[platform].get_devices():
         if devices.model(device) == model:
             try:
-                Built(widened, cl.Context([device]), device).try_group(group, pointers)
+                Built(widened, cl.Context([device]), device).try_group(group)
             except cl.Error as error:
                 sys.exit(str(error))
             return
