@@ -14,9 +14,11 @@ cpdef enum Track:  # which of a lane's driver queues takes a command
     HOME  # lane 0's third queue, which native code may use too
 
 cdef cppclass Step:
+    # The vectors come first, so that the rest can be zeroed.
+    vector[uint64_t] parents  # from the caller: in any order, with repeats
+    vector[uint64_t] waits  # from the plan: commands that have an event
     # What the caller knows.
     uint64_t number
-    vector[uint64_t] parents  # in any order, with repeats
     float cost  # seconds on the device
     bint is_fence
     bint is_awaited  # the host may wait for it, and so for all before it
@@ -28,7 +30,6 @@ cdef cppclass Step:
     int lane
     bint signals  # it needs an event
     uint64_t cover  # the first command from its leader on, on its lane, that has an event
-    vector[uint64_t] waits  # commands that have an event
 
 
 cdef struct Placed:

@@ -70,7 +70,11 @@ cdef Category _category(object value) except *:
 @cython.final
 cdef class Argument:
     cdef void reset(self, Sort sort) noexcept:
-        self.sort, self.memory, self.mark, self.type_char, self.source = sort, None, None, None, None
+        self.sort = sort
+        if self.memory is not None:
+            self.memory = None
+        if self.mark is not None or self.source is not None:
+            self.mark, self.type_char, self.source = None, None, None
 
     cdef object detail(self):
         """As `details.Launch` has it."""

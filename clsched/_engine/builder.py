@@ -104,7 +104,7 @@ def _serve(merger: Merger, workshop: Workshop) -> None:
     for group, may_compile, refusal in merger.take_due():
         try:
             if refusal:
-                raise CannotMerge(f"the driver refused a merged one with {cl.status_code.to_string(refusal, '%d')}")
+                raise CannotMerge(f"the driver refused a merged one with status {refusal}")
             if not _prepare(merger, workshop, group, may_compile):
                 continue
         except Exception as error:

@@ -105,7 +105,7 @@ cdef class Engine:
         else:
             record.command.merger = NULL
             event = self._call(record, event)
-        for operand in record.operands:
+        for operand in record.command.operands:
             (<Memory>operand.memory).is_used = True
         self.commands += 1
         self.passed_through += self.is_serial or self.is_exposed
@@ -184,12 +184,12 @@ cdef class Engine:
     cdef int _ask_for_kernel(self, Record record) except -1:
         """Pass it on to the builder if launches of this function have missed their widened kernel often enough."""
         if self.merges_all:
-            (<Merger>record.command.merger).insist(&record.command)
+            (<Merger>record.command.merger).insist(record.command)
         if not (<Merger>record.command.merger).is_due.load():
             return 0
         cdef Merger merger = <Merger>record.command.merger
         if merger.sample is None:
-            merger.take_sample(&record.command)
+            merger.take_sample(record.command)
         if self.merges_all:
             BUILDER.serve_now(merger)
         elif shared.may_defer and not merger.is_queued:
@@ -204,14 +204,14 @@ cdef class Engine:
         self._route(record)
         if viewed and self.moves_views:
             self._note_moves(record)
-        self.flight.hazards.add(step.number, record.uses)
+        self.flight.hazards.add(step.number, record.command.uses)
         for hazard in self.flight.hazards.found:
             if hazard.parent > self.flight.retired and not hazard.is_implied:
                 step.parents.push_back(hazard.parent)
         if step.is_fence:
             self.era, self.newest_fence = self.era + 1, step.number
         self.flight.append(record)
-        self.window.publish(&record.command)
+        self.window.publish(record.command)
         return 0
 
     cdef int _route(self, Record record) except -1:
@@ -236,13 +236,13 @@ cdef class Engine:
         """Count as written the bytes that the driver may move for this command."""
         cdef Memory memory
         cdef Span span
-        for operand in record.operands:
+        for operand in record.command.operands:
             memory = <Memory>operand.memory
             reference = viewed.get(memory.span.key)
             views = None if reference is None or memory.kind in (HOST_ARRAY, SVM) else reference()
             span = memory.span
             if views is not None and (<Views>views).moves(&span, memory.handle, self.era):
-                record.uses.push_back(Use(span, True, True))
+                record.command.uses.push_back(Use(span, True, True))
         return 0
 
     cdef int _gather(self, Record record) except -1:
@@ -271,7 +271,7 @@ cdef class Engine:
 
     cdef object _call(self, Record record, object event):
         """Make pyopencl's own call for the record, behind all that has gathered."""
-        cdef Command *command = &record.command
+        cdef Command *command = record.command
         call, record.call = record.call, None
         for watcher in self.flight.watchers:
             call = watcher.around(record, call)
@@ -310,7 +310,7 @@ cdef class Engine:
 
     cdef int _end_call(self) except -1:
         if self.calling.command.event == NULL:  # it was refused or interrupted, or it gives no event
-            self.window.lanes.enqueue_marker(&self.calling.command)
+            self.window.lanes.enqueue_marker(self.calling.command)
             self.era += 1
         self.calling = None
         self.window.end_round()
@@ -459,7 +459,7 @@ cdef class Engine:
         self._deliver(number)
         frontier = self.flight.frontier(number)
         for record in frontier:
-            self.window.lanes.flush_behind(&record.command)
+            self.window.lanes.flush_behind(record.command)
         return [record.event for record in frontier]
 
     cdef int _deliver(self, uint64_t upto) except -1:

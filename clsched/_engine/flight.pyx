@@ -8,7 +8,8 @@ cimport cython
 from libcpp.vector cimport vector
 
 from clsched._driver.opencl cimport Handle, driver, status_of
-from clsched._engine.threads cimport prefetch
+from clsched._engine.record cimport Command
+from clsched._engine.threads cimport prefetch_to_write
 
 from clsched._driver import calls
 from clsched._engine import reports
@@ -144,9 +145,8 @@ cdef class Flight:
         self.unheld += 1
         cdef Record record = self.record(self.unheld)
         self.fresh_bytes -= record.fresh_bytes
-        if self.unheld + 4 <= self.newest:  # they have left the cache since they were made
-            prefetch(&self.record(self.unheld + 4).held, 192)
-            prefetch(self.record(self.unheld + 2).held.data(), 64)
+        if self.unheld + 4 <= self.window.submitted.load():  # the submitter's core has had them since
+            prefetch_to_write(self.record(self.unheld + 4).command, sizeof(Command))
         record.let_go()
         return 0
 

@@ -99,7 +99,8 @@ cdef class Lanes:
         cdef uint32_t count = self.wait_list.size()
         cdef Handle *event = &leader.event if leader.step.signals else NULL
         cdef Step *step = leader.step.next_member
-        if (<Merger>leader.merger).launch(leader, batcher, queue, count, self.wait_list.data() if count else NULL, event):
+        cdef Handle *waits = self.wait_list.data() if count else NULL
+        if (<Merger>leader.merger).launch(leader, batcher, queue, count, waits, event):
             return False
         leader.company = 1
         while step != NULL:

@@ -77,12 +77,12 @@ cdef int _use(Record record, Binding binding, Rule rule, Argument argument, int 
 
 cdef inline uint64_t _magnitude(uint64_t value) noexcept:
     """Equal for numbers within a factor of two, and for nearly all that are really floats."""
-    cdef uint64_t bits = 0
+    cdef uint64_t step, bits = 0
     if value >> 27:
         return 28
-    while value >> bits:
-        bits += 1
-    return bits
+    for step in (16, 8, 4, 2, 1):
+        bits += step if value >> bits >> step else 0
+    return bits + (value != 0)
 
 
 cdef int _read_arguments(Record record, Binding binding, Launcher launcher) except -1:

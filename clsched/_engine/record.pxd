@@ -1,4 +1,4 @@
-# Our copy of one command. `Command` is the part that the submitter sees.
+# Our copy of one command. The submitter sees only its `Command`.
 
 cimport cython
 from cpython.object cimport PyObject
@@ -39,15 +39,18 @@ cdef struct Extent:  # of a copy or a fill; a linear one uses the first of each 
     size_t target_pitches[2]
     size_t pattern_size
 
-cdef cppclass Command:
+cdef struct Operand:
+    PyObject *memory  # owned
+    Origin origin
+    int index  # into the record's labels
+
+cdef cppclass Command:  # it is used again, and then all from `step.number` up to `sizes` is zeroed
     Step step  # first, for `command_of`
     Action action
     Handle kernel  # ours, not the user's
     Mutex *kernel_lock  # queues share that kernel
     Grid grid
     Extent extent
-    vector[int64_t] sizes  # of each argument, negated for local memory
-    vector[uint64_t] values  # their bytes, each starting on a new word; a fill's start with its pattern
     uint64_t buffers  # a bit for each argument that is a buffer or null
     PyObject *merger  # borrowed from what the record holds; NULL if it must go singly
     float share  # seconds for which it would keep the whole device busy
@@ -57,20 +60,18 @@ cdef cppclass Command:
     atomic[bool] is_held  # the program has not dropped its lazy event
     int error  # the driver's answer, if it refused
     bint is_retried
-
-cdef struct Operand:
-    PyObject *memory  # owned
-    Origin origin
-    int index  # into the record's labels
+    vector[int64_t] sizes  # of each argument, negated for local memory
+    vector[uint64_t] values  # their bytes, each starting on a new word; a fill's start with its pattern
+    # These are for the caller's side alone.
+    vector[Use] uses
+    vector[Operand] operands  # one for each use
+    vector[PyObject *] held  # owned: wrappers, and the kernel
 
 
 @cython.final
 @cython.no_gc
 cdef class Record:
-    cdef Command command
-    cdef vector[Use] uses
-    cdef vector[Operand] operands  # one for each use
-    cdef vector[PyObject *] held  # owned: wrappers, and the kernel
+    cdef Command *command  # owned
     cdef Handle context
     cdef uint64_t shape  # equal for commands that the driver accepts or refuses alike
     cdef uint64_t work  # equal for launches that take about as long; 0 for other commands

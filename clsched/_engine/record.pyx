@@ -2,12 +2,12 @@
 
 cimport cython
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from clsched._core.hazards cimport region_of
 from clsched._core.plan cimport ANY_LANE
 from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, driver, status_of, time_of
-from clsched._engine.threads cimport prefetch
+from clsched._engine.threads cimport prefetch_to_write
 from clsched._memory.memory cimport HOST, IMAGE, PIPE, SVM
 
 import pyopencl as cl
@@ -26,54 +26,34 @@ cdef dict COMMAND_TYPES = {
 # Drivers allocate at the first use. A failure on this many bytes is likely enough that the caller must see it.
 cdef uint64_t LARGE = 4 << 20
 
-
-cdef cppclass Spare:  # a dead record's empty vectors; allocating them anew would cost a third of a launch
-    vector[Use] uses
-    vector[Operand] operands
-    vector[PyObject *] held
-    vector[int64_t] sizes
-    vector[uint64_t] values, parents
-    void *record  # where it was, and so where the free list will put the record that takes these
-
-cdef vector[Spare] _spares
+cdef vector[Command *] _spares  # of dead records; allocating their vectors anew would cost a third of a launch
 cdef size_t MAX_SPARES = 2048
 
 
-cdef void _trade(Record record, Spare &spare) noexcept:
-    """Swap vectors, and empty the spare's."""
-    record.uses.swap(spare.uses)
-    record.operands.swap(spare.operands)
-    record.held.swap(spare.held)
-    record.command.sizes.swap(spare.sizes)
-    record.command.values.swap(spare.values)
-    record.command.step.parents.swap(spare.parents)
-    spare.uses.clear()
-    spare.operands.clear()
-    spare.sizes.clear()
-    spare.values.clear()
-    spare.parents.clear()
-
-
-cdef void _prefetch(Spare &spare) noexcept:
-    """The next record's memory was last used a thousand commands ago, and partly on the submitter's core."""
-    prefetch(spare.record, sizeof(Command) + 256)
-    prefetch(spare.uses.data(), min(spare.uses.capacity(), 8) * sizeof(Use))
-    prefetch(spare.operands.data(), 128)
-    prefetch(spare.held.data(), 128)
-    prefetch(spare.sizes.data(), 128)
-    prefetch(spare.values.data(), 128)
-    prefetch(spare.parents.data(), 128)
+cdef Command *_blank_command() except NULL:
+    if _spares.empty():
+        return new Command()
+    cdef Command *command = _spares.back()
+    _spares.pop_back()
+    memset(&command.step.number, 0, <char *>&command.sizes - <char *>&command.step.number)
+    command.step.parents.clear()
+    command.step.waits.clear()
+    command.sizes.clear()
+    command.values.clear()
+    command.uses.clear()
+    command.operands.clear()
+    if _spares.size() >= 2:  # they were last used a thousand commands ago, and partly on the submitter's core
+        prefetch_to_write(_spares[_spares.size() - 2], sizeof(Command))
+        prefetch_to_write(_spares.back().step.parents.data(), 64)
+        prefetch_to_write(_spares.back().sizes.data(), 64)
+        prefetch_to_write(_spares.back().values.data(), 64)
+    return command
 
 
 cdef Record new_record(Handle context, str name):
     cdef Record record = Record.__new__(Record)
-    record.context, record.name, record.is_plain = context, name, True
+    record.command, record.context, record.name, record.is_plain = _blank_command(), context, name, True
     record.command.step.lane = ANY_LANE
-    if not _spares.empty():
-        _trade(record, _spares.back())
-        _spares.pop_back()
-    if not _spares.empty():
-        _prefetch(_spares.back())
     return record
 
 
@@ -82,20 +62,23 @@ cdef Record new_record(Handle context, str name):
 @cython.freelist(1024)
 cdef class Record:
     def __dealloc__(self):
+        if self.command == NULL:
+            return
         self.let_go()
-        for operand in self.operands:
+        for operand in self.command.operands:
             Py_XDECREF(operand.memory)
         if self.command.event != NULL:
             driver.clReleaseEvent(self.command.event)
         if _spares.size() < MAX_SPARES and self.command.step.parents.capacity() <= 64:
-            _spares.resize(_spares.size() + 1)
-            _spares.back().record = <void *>self
-            _trade(self, _spares.back())
+            _spares.push_back(self.command)
+        else:
+            del self.command
 
     cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1:
         """Add a memory operand, and hold its wrapper."""
-        cdef Use *use = &self.uses.emplace_back()  # filled in place, as copying a struct that is just made stalls
-        cdef Operand *operand = &self.operands.emplace_back()
+        # Both are filled in place, as copying a struct that is just made stalls.
+        cdef Use *use = &self.command.uses.emplace_back()
+        cdef Operand *operand = &self.command.operands.emplace_back()
         use.span, use.reads, use.writes = span, reads, writes
         operand.memory, operand.origin, operand.index = <PyObject *>memory, origin, index
         Py_INCREF(memory)
@@ -120,7 +103,7 @@ cdef class Record:
         return 0
 
     cdef int hold(self, object value) except -1:
-        self.held.push_back(<PyObject *>value)
+        self.command.held.push_back(<PyObject *>value)
         Py_INCREF(value)
         return 0
 
@@ -137,11 +120,13 @@ cdef class Record:
     cdef void let_go(self) noexcept:
         """Drop the wrappers. Their destructors may run any code, so the record is done with them first."""
         cdef vector[PyObject *] held
-        held.swap(self.held)
+        if self.command.held.empty():
+            return
+        held.swap(self.command.held)
         for value in held:
             Py_XDECREF(value)
         held.clear()
-        held.swap(self.held)
+        held.swap(self.command.held)
 
     # For profiles, captures, checks and reports.
 
@@ -207,8 +192,8 @@ cdef class Record:
     def memory_uses(self):
         cdef Use use
         found = []
-        for index in range(self.operands.size()):
-            use, operand = self.uses[index], self.operands[index]
+        for index in range(self.command.operands.size()):
+            use, operand = self.command.uses[index], self.command.operands[index]
             access = Access.READ if not use.writes else Access.READ_WRITE if use.reads else Access.WRITE
             label, memory = self.labels[operand.index], <object>operand.memory
             found.append(MemoryUse(label, memory, region_of(use.span), access, ORIGINS[operand.origin]))

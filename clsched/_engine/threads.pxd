@@ -7,6 +7,7 @@ cdef extern from * nogil:
     #include <atomic>
     #include <chrono>
     #include <condition_variable>
+    #include <cstdint>
     #include <mutex>
     #include <thread>
 
@@ -36,16 +37,14 @@ cdef extern from * nogil:
     inline double now() {
         return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
     }
-    inline void prefetch(const void *start, size_t size) {
-    #ifdef __GNUC__
-        for (const char *at = (const char *)start; at < (const char *)start + size; at += 64) {
-    #ifdef __x86_64__
-            asm("prefetchw %0" : : "m"(*at));  // the builtin would need a compiler flag to ask for writing
-    #else
-            __builtin_prefetch(at, 1);
+    inline void prefetch_to_write(const void *start, size_t size) {
+        for (uintptr_t at = (uintptr_t)start & ~(uintptr_t)63; at < (uintptr_t)start + size; at += 64) {
+    #if defined(__x86_64__) && defined(__GNUC__)
+            asm volatile("prefetchw (%0)" : : "r"(at));  // the builtin would need a compiler flag to ask for writing
+    #elif defined(__GNUC__)
+            __builtin_prefetch((void *)at, 1);
     #endif
         }
-    #endif
     }
     inline void relax() {
     #if defined(__x86_64__) && defined(__GNUC__)
@@ -71,6 +70,6 @@ cdef extern from * nogil:
         void unlock()
 
     double now "clsched::now"()  # seconds
-    void prefetch "clsched::prefetch"(const void *start, size_t size)  # to write there soon; any address is safe
+    void prefetch_to_write "clsched::prefetch_to_write"(const void *start, size_t size)  # any address is safe
     void relax "clsched::relax"()  # one turn of a spin
     void offer_core "std::this_thread::yield"()  # returns at once unless another thread is waiting for this core

@@ -90,7 +90,7 @@ cdef uint64_t _size(Record record, dict named) except? 0:
     """The bytes that a command moves, as far as its arguments say."""
     cdef uint64_t smallest = UINT64_MAX, pixel = 1
     cdef Memory memory
-    for operand in record.operands:
+    for operand in record.command.operands:
         memory = <Memory>operand.memory
         smallest = min(smallest, memory.size)
         if memory.kind == IMAGE and memory.wrapper != NULL:
@@ -100,7 +100,7 @@ cdef uint64_t _size(Record record, dict named) except? 0:
     size = named.get("byte_count", named.get("size"))
     if size is not None and size >= 0:
         return size
-    return 0 if record.operands.empty() else smallest
+    return 0 if record.command.operands.empty() else smallest
 
 
 cdef int _read_numbers(size_t *numbers, int count, object given, size_t default) except -1:
@@ -116,19 +116,19 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
     cdef Extent *at = &record.command.extent
     cdef Py_buffer pattern
     cdef size_t index, count
-    if original is calls.copy_buffer and record.operands.size() == 2:
+    if original is calls.copy_buffer and record.command.operands.size() == 2:
         at.source_origin[0] = PyNumber_Index(named.get("src_offset", 0))
         at.target_origin[0] = PyNumber_Index(named.get("dst_offset", 0))
         PyNumber_Index(named.get("byte_count", 0))
         at.region[0], record.command.action = record.size, COPY  # by default, all of the smaller buffer
-    elif original is calls.copy_rectangle and record.operands.size() == 2:
+    elif original is calls.copy_rectangle and record.command.operands.size() == 2:
         _read_numbers(at.source_origin, 3, named["src_origin"], 0)
         _read_numbers(at.target_origin, 3, named["dst_origin"], 0)
         _read_numbers(at.region, 3, named["region"], 1)
         _read_numbers(at.source_pitches, 2, () if named.get("src_pitches") is None else named["src_pitches"], 0)
         _read_numbers(at.target_pitches, 2, () if named.get("dst_pitches") is None else named["dst_pitches"], 0)
         record.command.action = COPY_RECTANGLE
-    elif original is calls.fill_buffer and record.operands.size() == 1:
+    elif original is calls.fill_buffer and record.command.operands.size() == 1:
         at.target_origin[0], at.region[0] = PyNumber_Index(named["offset"]), PyNumber_Index(named["size"])
         PyObject_GetBuffer(named["pattern"], &pattern, PyBUF_ANY_CONTIGUOUS)
         record.add_value(pattern.buf, pattern.len)
@@ -137,7 +137,8 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
     else:
         return 0
     cdef Memory memory
-    cdef Memory source = <Memory>record.operands.front().memory, target = <Memory>record.operands.back().memory
+    cdef Memory source = <Memory>record.command.operands.front().memory
+    cdef Memory target = <Memory>record.command.operands.back().memory
     at.source, at.target = <Handle>source.handle, <Handle>target.handle
     # The driver has the last word on every new combination of these, so none needs a check of ours.
     cdef size_t *numbers = at.source_origin
@@ -164,7 +165,8 @@ cdef int _offer_as_launch(Record record, Engine engine) except -1:
     """Give a small copy or fill the grid and the arguments of the kernel in `widening.moves` too."""
     cdef Extent *at = &record.command.extent
     cdef bint is_fill = record.command.action == FILL
-    cdef Memory source = <Memory>record.operands.front().memory, target = <Memory>record.operands.back().memory
+    cdef Memory source = <Memory>record.command.operands.front().memory
+    cdef Memory target = <Memory>record.command.operands.back().memory
     cdef uint32_t[4] read = [0, 0, 0, 0], written
     cdef size_t[3] region = [at.region[0], max(at.region[1], 1), max(at.region[2], 1)]
     cdef Handle nothing = NULL

@@ -15,7 +15,7 @@ from libcpp.atomic cimport memory_order_release
 from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
 from clsched._engine.merger cimport Merger
 from clsched._engine.record cimport command_of
-from clsched._engine.threads cimport now, offer_core, relax
+from clsched._engine.threads cimport now, offer_core, prefetch_to_write, relax
 
 # All are seconds. A thread spins before it sleeps, since waking it costs as much as several launches.
 cdef double PATIENCE = 200e-6
@@ -116,10 +116,17 @@ cdef class Window:
     cdef void plan_round(self) noexcept nogil:
         """Plan what has gathered. There is something, and no round is open."""
         cdef uint64_t number, first = self.submitted.load() + 1, retired = self.retired.load()
+        cdef uint64_t end = min(first + ROUND, self.newest.load() + 1)
         cdef Command *command
         self.lanes.forget(retired)
         self.batcher.begin(retired)
-        for number in range(first, min(first + ROUND, self.newest.load() + 1)):
+        for number in range(first, end):
+            if number + 6 < end:  # they are in the caller's cache
+                prefetch_to_write(self.gathered[(number + 6) % CAPACITY], sizeof(Command))
+                command = self.gathered[(number + 3) % CAPACITY]
+                prefetch_to_write(command.step.parents.data(), 64)
+                prefetch_to_write(command.sizes.data(), 64)
+                prefetch_to_write(command.values.data(), 64)
             command = self.gathered[number % CAPACITY]
             if self.confined != NULL:
                 command.step.lane, command.step.track = self.confined.lane, self.confined.track
