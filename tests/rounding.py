@@ -16,6 +16,7 @@ import clsched
 from clsched._check import rounding
 from clsched._cli import pocl
 from clsched._cli.common import best_device
+from clsched._driver import devices
 from clsched._kernels.widening import ptx_rounding, source
 
 
@@ -28,6 +29,7 @@ def _queue():
 def _compare(seed, keeps_rule):
     if not keeps_rule:
         source.UNSAFE_MATHS, ptx_rounding.may_fuse = (), lambda module: False
+        devices.has_two_maths_libraries = lambda device: False
     return rounding.compare(_queue(), seed)
 
 

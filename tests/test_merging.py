@@ -67,7 +67,7 @@ def merging_all(queue):
 
 
 def merged(queue, work, count=6):
-    """Do `work(queue, buffers)` twice, check its bits against a plain queue, and give how many merged the second time."""
+    """Do `work(queue, buffers)` twice, check its bits against a plain queue, and count the second time's merges."""
     plain, ours, theirs = cl.CommandQueue(queue.context), buffers(queue.context, count), buffers(queue.context, count)
     with merging_all(queue):
         for _ in range(2):  # the first launch of each shape goes singly
@@ -189,7 +189,8 @@ def test_macros_lines_and_names_are_left_alone(queue, tmp_path):
     #define row member
     #define slot0 )
     int table(int at) { return at * SCALE + __LINE__; }
-    kernel void k(global uint *all, uint row) { all[index_of()] = table(member) + size + __LINE__; }  // no line end \\"""
+    kernel void k(global uint *all, uint row) { all[index_of()] = table(member) + size + __LINE__; }
+    // no line end \\"""
     assert merged(queue, on_each(build(queue.context, text, f"-DSCALE=7 -Ddepth=, -I {tmp_path}"))) == 6
 
 
@@ -281,7 +282,23 @@ def test_replayed_launches_merge(queue):
 
 def test_generated_kernels_round_alike(queue):
     outcomes = [rounding.compare(queue, seed) for seed in range(12)]
-    assert rounding.Outcome.DIFFERENT not in outcomes and outcomes.count(rounding.Outcome.SAME) >= 6
+    assert rounding.Outcome.DIFFERENT not in outcomes and outcomes.count(rounding.Outcome.SAME) >= 4
+
+
+def test_generated_kernels_round_differently_without_the_rule(queue, monkeypatch):
+    if "Portable" not in queue.device.platform.name:
+        pytest.skip("on other drivers it takes hundreds of kernels: see tests/rounding.py")
+    monkeypatch.setattr(source, "UNSAFE_MATHS", ())
+    seeds = (seed for seed in range(200) if "fast" in rounding.generate(seed, True).options)
+    assert any(rounding.compare(queue, seed) is rounding.Outcome.DIFFERENT for seed in seeds)
+
+
+@pytest.mark.parametrize("function", ["acos", "rsqrt", "native_cos", "sqrt"])
+def test_a_function_that_the_driver_may_round_two_ways_goes_singly(queue, log, function):
+    text = ADD.replace("+= salt", f"= as_uint({function}((get_global_id(0) + salt) / 99.0f))")
+    is_in_doubt = function != "sqrt" and devices.has_two_maths_libraries(queue.device)
+    assert merged(queue, on_each(build(queue.context, text))) == (0 if is_in_doubt else 6)
+    assert (f"it calls {function}, which this driver could round differently" in log.text) == is_in_doubt
 
 
 @pytest.mark.usefixtures("needs_source_widening")

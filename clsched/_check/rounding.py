@@ -17,7 +17,8 @@ _MEMBERS = 6  # the last two have the scalars of the first two, so some merge wh
 
 # Each # is an operand. All stay finite, since no compiler promises which of two NaNs an operation passes on.
 _ARITHMETIC = ["# * # + #", "# - # * #", "# * #", "# + #", "# - #", "-(# * #)", "# / s0 + #", "# / (2 + fabs(#))"]
-_CALLS = ["mad(#, #, #)", "fma(#, #, #)", "sqrt(fabs(#)) + #", "sin(#)", "exp(-fabs(#))", "fmin(#, #)", "blend(#, #)"]
+_CALLS = ["fma(#, #, #)", "sqrt(fabs(#)) + #", "fmin(#, #)", "blend(#, #)", "fmod(#, 1 + fabs(#))", "floor(#) * s2"]
+_INEXACT = ["mad(#, #, #)", "sin(#)", "exp(-fabs(#))", "acos(tanh(#))", "rsqrt(1 + fabs(#))", "log(1 + hypot(#, #))"]
 _CHOICES = ["(# < # ? # * # : #)", "(T)n * # / 4", "(T)(i % 5) / 4 * #"]
 _NATIVE = ["native_divide(#, s1) - #", "native_rsqrt(1 + fabs(#)) + #", "native_cos(#) * #"]
 _OPTIONS = ["", "", "-cl-mad-enable", "-cl-denorms-are-zero -cl-mad-enable", "-cl-fast-relaxed-math"]
@@ -33,6 +34,7 @@ class Sample(NamedTuple):
     source: str
     options: str
     real: type[np.floating[Any]]
+    size: tuple[int]
     group: tuple[int] | None
 
 
@@ -44,21 +46,25 @@ def generate(seed: int, has_doubles: bool) -> Sample:
     chance = random.Random(seed)
     is_double = chance.random() < 0.25 and has_doubles
     forms = 3 * _ARITHMETIC + chance.choice([[], _CALLS]) + chance.choice([[], _CHOICES])
-    forms += [] if is_double else chance.choice([[], [], _NATIVE])
+    is_exact = chance.random() < 0.6  # some drivers merge only such kernels
+    forms += [] if is_exact else _INEXACT + ([] if is_double else chance.choice([[], _NATIVE]))
+    bounded = "clamp({}, (T)-1, (T)1)" if is_exact else "sin({})"
     names = ["a[i]", "b[i]", "a[i ^ 1]", "(T)0.3f", *(f"s{index}" for index in range(_SCALARS))]
 
     def expression() -> str:
         first, *parts = chance.choice(forms).split("#")
         return first + "".join(chance.choice(names + names[-3:]) + part for part in parts)
 
-    lines = []
+    lines: list[str] = []
     for output in range(_OUTPUTS):  # a store between them decides what `restrict` lets the compiler reuse
         for _ in range(chance.randint(1, 4)):
             name = f"t{len(lines)}"
             lines.append(f"T {name} = {expression()};")
             names.append(name)
             if chance.random() < 0.2:
-                lines.append(f"for (int r = 0; r < n; r++) {name} = ({name} + sin({expression()})) * (T)0.4f;")
+                lines.append(
+                    f"for (int r = 0; r < n; r++) {name} = ({name} + {bounded.format(expression())}) * (T)0.4f;"
+                )
         lines.append(f"out[{output * _ITEMS} + i] = {names[-1]} + {expression()};")
     restrict = chance.choice(["", "restrict"])
     pointers = ", ".join(f"global T *{restrict} {name}" for name in ("a", "b", "out"))
@@ -73,14 +79,16 @@ def generate(seed: int, has_doubles: bool) -> Sample:
         "}",
     ]
     real = np.float64 if is_double else np.float32
-    return Sample("\n".join(source), chance.choice(_OPTIONS), real, chance.choice([None, (32,)]))
+    size, group = chance.choice([((_ITEMS,), None), ((_ITEMS,), (32,)), ((61,), None), ((_ITEMS,), (12,))])
+    return Sample("\n".join(source), chance.choice(_OPTIONS), real, size, group)
 
 
 def compare(queue: Any, seed: int) -> Outcome:
     """`queue` is one of ours, with merging on and several lanes."""
     context, data = queue.context, np.random.default_rng(seed)
     sample = generate(seed, "cl_khr_fp64" in queue.device.extensions)
-    kernel = cl.Kernel(cl.Program(context, sample.source).build(sample.options, cache_dir=False), "generated")
+    program = cl.Program(context, sample.source).build(sample.options, cache_dir=False)  # type: ignore[arg-type]
+    kernel = cl.Kernel(program, "generated")
     scalars = data.uniform(0.6, 1.1, (_MEMBERS - 2, _SCALARS)).astype(sample.real)
     inputs = [
         cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=row)
@@ -88,11 +96,11 @@ def compare(queue: Any, seed: int) -> Outcome:
     ]
 
     def run(queue: Any) -> bytes:
-        results = np.empty((1 + _MEMBERS, _OUTPUTS * _ITEMS), sample.real)
-        outputs = [cl.Buffer(context, cl.mem_flags.READ_WRITE, row.nbytes) for row in results]
+        results = np.zeros((1 + _MEMBERS, _OUTPUTS * _ITEMS), sample.real)
+        outputs = [cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=row) for row in results]
         for output, member in zip(outputs, [0, *range(_MEMBERS)], strict=True):  # a kernel's first launch goes singly
             values = (*scalars[member % len(scalars)], np.int32(1 + member % 2))
-            kernel(queue, (_ITEMS,), sample.group, inputs[member], inputs[member + 1], output, *values)
+            kernel(queue, sample.size, sample.group, inputs[member], inputs[member + 1], output, *values)
         for row, output in zip(results, outputs, strict=True):
             cl.enqueue_copy(queue, row, output)
         return results.tobytes()

@@ -178,7 +178,7 @@ def new_context(device: cl.Device) -> cl.Context:
     create.restype = ctypes.c_void_p
     handle = create(None, 1, ctypes.byref(ctypes.c_void_p(device.int_ptr)), None, None, ctypes.byref(code))
     if code.value:
-        raise Error(f"the driver refused another context, with {cl.status_code.to_string(code.value, '%d')}")
+        raise Error(f"the driver refused another context, with status {code.value}")
     return cl.Context.from_int_ptr(handle)
 
 

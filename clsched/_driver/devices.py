@@ -65,6 +65,11 @@ def merging_verdict(device: cl.Device) -> bool | None:
     return True if is_tried_cpu or compiles_to_ptx(device) else None
 
 
+def has_two_maths_libraries(device: cl.Device) -> bool:
+    """Whether a function may round one way in vectorised code and another in scalar code, as Intel's `acos` does."""
+    return bool(device.type & cl.device_type.CPU) and "Portable" not in device.platform.name
+
+
 def has_known_binaries(device: cl.Device) -> bool:
     """Whether its binaries name `printf` if they call it, and give no source.
 

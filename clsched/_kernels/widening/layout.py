@@ -4,8 +4,8 @@ A widened kernel takes a *table* with a row for each member, then its *slots* fo
 members share. A row starts with the member's three global sizes, past which its work-items return at once.
 
 The launch has three dimensions, and its members are stacked along the third. A helper function cannot reach the table,
-so what the work-item functions need travels in the third global offset. From its lowest bits up, that holds the members'
-number of dimensions (2 bits), the groups that each is deep (`DEPTH_BITS`), and their own third offset.
+so what the work-item functions need travels in the third global offset. From its lowest bits up, that holds the
+members' number of dimensions (2 bits), the groups that each is deep (`DEPTH_BITS`), and their own third offset.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Widens a kernel in its source.
 
-The program's text is left as it is, on its own lines. Before it, macros turn the work-item functions into ones that answer
-for a member. After it comes a kernel that finds its member's arguments and calls the program's.
+The program's text is left as it is, on its own lines. Before it, macros turn the work-item functions into ones that
+answer for a member. After it comes a kernel that finds its member's arguments and calls the program's.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from clsched._driver import devices
 from clsched._kernels.inference.report import Space
 from clsched._kernels.widening.layout import DEPTH_BITS, TABLE_ALIGNMENT, CannotMerge, Layout, Role, Widened, Width
 from clsched._kernels.widening.subject import Subject
@@ -22,6 +23,11 @@ _ROLES = {Space.GLOBAL: Role.SLOT, Space.VALUE: Role.ROW, Space.CONSTANT: Role.S
 
 # With these the compiler may rearrange arithmetic, and how it does depends on the code around it.
 UNSAFE_MATHS = ("-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations", "-cl-finite-math-only", "-cl-no-signed-zeros")
+# The functions whose last bits OpenCL leaves to the driver, but for `sqrt`, which is one exact instruction on a CPU.
+_INEXACT = re.compile(
+    r"a?(sin|cos|tan)(h|pi)?|atan2(pi)?|sincos|exp(2|10|m1)?|log(2|10|1p)?|pow[nr]?|rootn|rsqrt|cbrt|hypot|erfc?|[lt]gamma(_r)?"
+    r"|mad|mix|smoothstep|degrees|radians|dot|cross|distance|length|normalize|(native|half|fast|__builtin)_\w+"
+)
 _UNREPEATABLE = re.compile(
     rb"__(?:TIME|DATE|TIMESTAMP|FILE|BASE_FILE|FILE_NAME)__|push_macro|clang\s+fp|float_control|FP_CONTRACT\s+FAST",
     re.IGNORECASE,
@@ -58,13 +64,13 @@ class SourceWidener:
         self._renamed = [name for name in _FUNCTIONS if name in self._kernel.calls]
         self._prefix = f"clsched_{hashlib.sha256(self._text).hexdigest()[:8]}_"
         subject.check_unchanged()
-        self._refuse_doubts(subject)
+        self._refuse_doubts(subject, device)
         spaces = [argument.space for argument in self._kernel.arguments]
         self._roles = [_ROLES[space] for space in spaces]
         self._pointers = tuple(index for index, space in enumerate(spaces) if space in (Space.GLOBAL, Space.CONSTANT))
         self.held_equal: tuple[int, ...] = ()
 
-    def _refuse_doubts(self, subject: Subject) -> None:
+    def _refuse_doubts(self, subject: Subject, device: cl.Device) -> None:
         kernel = self._kernel
         texts = [self._text, self._recipe.options.encode(errors="replace")]
         texts += [Path(header.path).read_bytes() for header in subject.program.headers if header.is_read]
@@ -78,8 +84,10 @@ class SourceWidener:
             if name in subject.program.examined:
                 raise CannotMerge(f"its preprocessor looks at the name {name}, which widening would define")
         for name in kernel.calls:
-            if "sub_group" in name or name.startswith("__builtin_") and "work" in name:
+            if "sub_group" in name or (name.startswith("__builtin_") and "work" in name):
                 raise CannotMerge(f"it calls {name}, which could answer differently in a widened copy")
+            if _INEXACT.fullmatch(name) and devices.has_two_maths_libraries(device):
+                raise CannotMerge(f"it calls {name}, which this driver could round differently in a widened copy")
         for argument in kernel.arguments:
             if argument.space not in _ROLES:
                 raise CannotMerge(f"it takes the image or sampler {argument.name}")

@@ -1,8 +1,8 @@
 """Compiles widened programs where no launch has to wait for that, and notes the result on disk.
 
 NVIDIA's driver holds up a context's launches while it compiles for that context, and PoCL holds up the whole process's.
-So a program is first compiled in a context of our own, or for PoCL in a child process. The driver's own cache then makes
-the build in the program's context short.
+So a program is first compiled in a context of our own, or for PoCL in a child process. The driver's own cache then
+makes the build in the program's context short.
 """
 
 from __future__ import annotations
