@@ -86,6 +86,13 @@ def test_chains_written_one_after_the_other_merge_step_by_step():
     assert leaders_of(window) == [1, 2, 3] * 4
 
 
+def test_a_chain_that_a_window_cuts_waits_only_for_its_own_batch():
+    planner, chains = Queue(4).planner, [[], [1], [2], [], [4], [5], []]  # the third has only begun
+    planner.plan_window([(p, 2e-4, False, False, Track.PLAIN, ANY_LANE) for p in chains], 0, [1, 2, 3, 1, 2, 3, 1])
+    ((lane, waits, _),) = planner.plan_window([([7], 2e-4, False, False, Track.PLAIN, ANY_LANE)])
+    assert (lane, waits) == (1, [1])
+
+
 def test_a_few_members_do_not_pay_for_a_wide_kernel():
     assert leaders_of([([], 1e-6)] * 3, WIDE[1:]) == [1, 2, 3]
     assert leaders_of([([], 1e-6)] * 5, WIDE[1:]) == [1] * 5

@@ -25,6 +25,7 @@ def test_the_public_names():
         "device",
         "properties",
         "lanes",
+        "merge",
     ]
     extra = {name for name in set(dir(clsched.CommandQueue)) - set(dir(cl.CommandQueue)) if name[0] != "_"}
     assert extra == {"capture", "lanes", "native", "pending", "statistics"}

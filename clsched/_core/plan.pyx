@@ -62,6 +62,8 @@ cdef class Planner:
         self.launches += 1
         self._stand_for_members(step)
         cdef bint is_long = step.cost > LONG + PARENT_COST * min(self.parents.size(), MOST_PARENTS)
+        # A member's child may come in the next window, and would otherwise wait for all that this one puts behind it.
+        step.signals |= is_long and step.next_member != NULL
         if step.lane == ANY_LANE:
             step.lane = 0 if step.is_fence else self._choose(step, is_long)
         cdef Lane *lane = &self.lanes[step.lane]

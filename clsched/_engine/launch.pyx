@@ -3,6 +3,7 @@
 cimport cython
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject
+from libc.math cimport ilogb
 
 from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
 from clsched._engine.arguments cimport (
@@ -77,12 +78,7 @@ cdef int _use(Record record, Binding binding, Rule rule, Argument argument, int 
 
 cdef inline uint64_t _magnitude(uint64_t value) noexcept:
     """Equal for numbers within a factor of two, and for nearly all that are really floats."""
-    cdef uint64_t step, bits = 0
-    if value >> 27:
-        return 28
-    for step in (16, 8, 4, 2, 1):
-        bits += step if value >> bits >> step else 0
-    return bits + (value != 0)
+    return 28 if value >> 27 else ilogb(2 * <int>value + 1)
 
 
 cdef int _read_arguments(Record record, Binding binding, Launcher launcher) except -1:

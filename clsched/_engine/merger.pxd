@@ -62,4 +62,4 @@ cdef class Merger:
     cdef void _choose_group(self, Command *command) noexcept nogil
     cdef Group *_find(self, size_t *size) noexcept nogil
     cdef bint _add_arguments(self, Command *command, Batcher batcher, string &kind) noexcept nogil
-    cdef int _set_arguments(self, Command *leader, Batcher batcher, int width) noexcept nogil
+    cdef int _bind(self, Command *leader, Batcher batcher, int width) noexcept nogil

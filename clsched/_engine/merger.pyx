@@ -160,7 +160,7 @@ cdef class Merger:
         cdef int width = batcher.entries[leader.step.number - batcher.steps.front().number].width
         size[2] *= members
         self.launch_lock.lock()
-        cdef int error = self._set_arguments(leader, batcher, width) or driver.clEnqueueNDRangeKernel(
+        cdef int error = self._bind(leader, batcher, width) or driver.clEnqueueNDRangeKernel(
             queue, self.kernels[width], 3, offset, size, group, count, waits, event
         )
         self.launch_lock.unlock()
@@ -171,7 +171,7 @@ cdef class Merger:
             self.is_due.store(True)
         return error
 
-    cdef int _set_arguments(self, Command *leader, Batcher batcher, int width) noexcept nogil:
+    cdef int _bind(self, Command *leader, Batcher batcher, int width) noexcept nogil:
         cdef Handle kernel = self.kernels[width]
         cdef Handle slots[MAX_SLOTS]
         cdef char *row = self.table.data()

@@ -111,7 +111,9 @@ cdef class Record:
         """Copy the next argument. A negative size asks for local memory."""
         cdef size_t at = self.command.values.size()
         self.command.sizes.push_back(size)
-        if size > 0:
+        if size == sizeof(uint64_t):  # as every buffer is; a copy of a known size needs no call
+            memcpy(&self.command.values.emplace_back(), value, sizeof(uint64_t))
+        elif size > 0:
             for _ in range((size + 7) >> 3):
                 self.command.values.push_back(0)
             memcpy(&self.command.values[at], value, size)

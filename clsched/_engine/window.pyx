@@ -134,7 +134,7 @@ cdef class Window:
             self.steps.push_back(&command.step)
             self.lanes.commands.push_back(command)
             self.batcher.add(&command.step)
-            if command.merger != NULL and self.confined == NULL:
+            if command.merger != NULL and self.confined == NULL and end - first > 1:
                 (<Merger>command.merger).offer(command, self.batcher, self.kind)
         self.batcher.group()
         self.planner.plan(self.steps, retired)

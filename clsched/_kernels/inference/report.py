@@ -42,7 +42,8 @@ class KernelReport:
     calls: tuple[str, ...] = ()  # every function that it may call, builtins too
     has_local_variables: bool = False
     has_groups: bool = False  # it has local memory, or requires a group size
-    body_at: int | None = None  # in the main source, or the macro that gives it; None if a callee has local variables
+    # The byte of the main source, or of the macro that gives it; None if a callee has local variables.
+    body_at: int | None = attrs.field(default=None, eq=False)
 
 
 @attrs.frozen
