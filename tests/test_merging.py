@@ -194,6 +194,20 @@ def test_macros_lines_and_names_are_left_alone(queue, tmp_path):
     assert merged(queue, on_each(build(queue.context, text, f"-DSCALE=7 -Ddepth=, -I {tmp_path}"))) == 6
 
 
+@pytest.mark.parametrize("encoding", [None, "latin-1"])
+def test_source_need_not_be_ascii(queue, encoding):
+    if encoding and "src: bytes" not in cl._cl._Program.__init__.__doc__:
+        pytest.skip("this pyopencl takes source only as text")
+    text = """// 5 µs at 20 °C
+    kernel void k(global uint *out, uint salt) {
+        local uint own[16];
+        own[get_local_id(0)] = salt + sizeof("°");
+        barrier(CLK_LOCAL_MEM_FENCE);
+        out[get_global_id(0)] += own[0];
+    }"""
+    assert merged(queue, on_each(build(queue.context, text.encode(encoding) if encoding else text), group=(16,))) == 6
+
+
 def test_array_operations_merge(queue):
     rows = np.random.default_rng(0).random((8, 300), np.float32)
     arrays = [cla.to_device(queue, row) for row in rows]

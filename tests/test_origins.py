@@ -90,6 +90,14 @@ def test_a_header_of_an_unseen_build_in_another_directory_is_not_trusted(variant
     assert script(body, cwd=variants / "a", env={"PYOPENCL_NO_CACHE": "1"}).stdout == "READ_WRITE\n"
 
 
+def test_a_doubtful_header_counts_if_a_second_build_gives_the_same_binary(needs_pocl, variants):
+    body = f"""
+        program = cl.Program(context, {OUT.removesuffix(" kernel void j() {}")!r}).build("-I .")
+        print(clsched.kernel_access(program.k)[1].name)
+    """
+    assert script(body, cwd=variants / "a").stdout == "READ\n"
+
+
 def test_a_stale_binary_from_pyopencls_cache_is_not_taken_for_the_new_header(queue, variants, monkeypatch):
     monkeypatch.setattr(cl.characterize, "has_src_build_cache", lambda device: False)
     for _ in range(2):

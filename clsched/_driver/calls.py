@@ -196,11 +196,30 @@ def raw_program(program: Any) -> Any:
     return program if isinstance(program, RawProgram) else program._get_prg()
 
 
+def new_program(context: cl.Context, source: bytes) -> Any:
+    """From source in any encoding, where pyopencl 2025.1 takes only text."""
+    create, code = loader().clCreateProgramWithSource, ctypes.c_int()
+    create.restype = ctypes.c_void_p
+    text, length = ctypes.c_char_p(source), ctypes.c_size_t(len(source))
+    handle = create(ctypes.c_void_p(context.int_ptr), 1, ctypes.byref(text), ctypes.byref(length), ctypes.byref(code))
+    if code.value:
+        raise cl.RuntimeError(error_record("clCreateProgramWithSource", code.value, ""))
+    return RawProgram.from_int_ptr(handle, retain=False)
+
+
 def new_kernel(program: Any, name: str) -> cl.Kernel:
     """A kernel of our own, which does not keep what we know of its program alive."""
     kernel = cl.Kernel.__new__(cl.Kernel)
     make_kernel(kernel, program, name)
     return kernel
+
+
+def set_args(kernel: cl.Kernel, *values: object) -> None:
+    for index, value in enumerate(values):
+        if value is None:  # which `set_arg` refuses in pyopencl 2025.1
+            set_arg_null(kernel, index)
+        else:
+            set_arg(kernel, index, value)
 
 
 def build_options(context: cl.Context, options: Any) -> str:

@@ -149,7 +149,7 @@ class FromSource(Origin):
         """Binaries show it, but asking for them has every kernel compiled, so there must be no other."""
         if self._handle.get_info(cl.program_info.NUM_KERNELS) > 1:
             return False
-        again = calls.RawProgram(self._handle.get_info(cl.program_info.CONTEXT), self._source.text)
+        again = calls.new_program(self._handle.get_info(cl.program_info.CONTEXT), self._source.text)
         calls.build(again, os.fsencode(self._options), self._devices)
         return again.get_info(cl.program_info.BINARIES) == self._handle.get_info(cl.program_info.BINARIES)
 

@@ -14,7 +14,7 @@ from clsched._kernels.widening.layout import Role, Widened
 
 def build(context: cl.Context, device: cl.Device, code: bytes, is_binary: bool, options: str) -> Any:
     """Past pyopencl's cache and warnings, and past our own notes of programs."""
-    program = calls.RawProgram(context, [device], [code]) if is_binary else calls.RawProgram(context, code)
+    program = calls.RawProgram(context, [device], [code]) if is_binary else calls.new_program(context, code)
     calls.build(program, os.fsencode(options), [device])
     return program
 
@@ -42,7 +42,6 @@ class Built:
             for index in layout.having(Role.SHARED)
         ]
         for kernel, width in zip(kernels, self.widened.widths, strict=True):
-            for index, value in enumerate([bytes(width.members * layout.stride), *[None] * width.slots, *shared]):
-                calls.set_arg(kernel, index, value)
+            calls.set_args(kernel, bytes(width.members * layout.stride), *[None] * width.slots, *shared)
             calls.nd_range(queue, kernel, group, group, (0, 0, 1 << 2 | 3))
         calls.finish(queue)

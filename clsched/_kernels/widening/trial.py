@@ -43,13 +43,11 @@ def answers_agree(context: cl.Context, device: cl.Device) -> bool:
         table, dimensions = np.zeros((width.members, layout.stride), np.uint8), len(size)
         (x, y, z), whole_group, start = (*size, 1, 1)[:3], (*group, 1, 1)[:3], (*offset, 0, 0)[:3]
         for member, row in enumerate(table[:_MEMBERS]):
-            calls.set_arg(single, 0, alone[member])
-            calls.set_arg(single, 1, np.uint32(member))
+            calls.set_args(single, alone[member], np.uint32(member))
             calls.nd_range(queue, single, size, group, offset)
             row[:12].view(np.uint32)[:] = x, y, z
             row[layout.offsets[0]] = row[layout.offsets[1]] = member
-        for index, value in enumerate([table.tobytes(), *merged, *[None] * (width.slots - _MEMBERS)]):
-            calls.set_arg(wide, index, value)
+        calls.set_args(wide, table.tobytes(), *merged, *[None] * (width.slots - _MEMBERS))
         code = (start[2] << DEPTH_BITS | z // whole_group[2]) << 2 | dimensions
         calls.nd_range(queue, wide, (x, y, z * _MEMBERS), whole_group, (*start[:2], code))
         for buffer, target in zip([*alone, *merged], sums.reshape(math.prod(sums.shape), 1), strict=True):
