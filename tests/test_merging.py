@@ -16,8 +16,9 @@ import clsched
 from clsched._check import rounding
 from clsched._driver import devices
 from clsched._engine.builder import BUILDER
+from clsched._engine.launch import function_of
 from clsched._engine.merger import BUILD_AFTER, MAX_GROUPS
-from clsched._kernels.widening import source, workshop
+from clsched._kernels.widening import source, trial, workshop
 from tests.helpers import Submitted, build, cli, script
 
 WORDS = 4096
@@ -138,6 +139,17 @@ def test_a_kernel_that_reads_its_size_merges_only_with_its_like(queue):
 def test_a_kernel_that_could_see_the_drivers_group_size_goes_singly(queue, log):
     assert merged(queue, on_each(build(queue.context, GEOMETRY))) == 0
     assert "launches of k cannot merge: they leave the group size to the driver" in log.text
+
+
+@pytest.mark.usefixtures("needs_source_widening")
+@pytest.mark.parametrize("is_right", [True, False])
+def test_the_trial_of_the_registers_notices_a_wrong_answer(context, device, monkeypatch, is_right):
+    """Only NVIDIA's driver needs it, so here it tries a copy that is widened from source."""
+    kernel = cl.Kernel(cl.Program(context, trial.SOURCE).build(cache_dir=False), "trial")
+    if not is_right:
+        monkeypatch.delitem(source._FUNCTIONS, "get_num_groups")
+    monkeypatch.setattr(trial, "PtxWidener", lambda *_: source.SourceWidener(function_of(kernel).subject, device))
+    assert trial.answers_agree(context, device) == is_right
 
 
 def test_local_arrays_local_memory_and_barriers(queue):
