@@ -17,12 +17,13 @@ RULES = {
     for path in sorted([*ROOT.glob("clsched/**/*.py"), *ROOT.glob("clsched/**/*.pyx")])
     for match in re.finditer(r"^ *(?P<code>\S.*?)  # rule: (?P<name>.*)$", path.read_text("utf-8"), re.MULTILINE)
 }
-# Any other condition becomes false, and any other statement goes.
+# Any other condition becomes false, and any other statement goes. A mutant keeps what only guards a look-up, or timing
+# would decide whether it raises before it gives another result.
 REPLACEMENTS = {
     "a wait covers all before": "if True:",
     "storage, not wrappers": "memory.span = Span(id(value), 0, UINT64_MAX)",
     "a batch follows the parents of all": "step = NULL",
-    "a member ran with its leader": "if not seen & lane:",
+    "a member ran with its leader": "if not seen & lane and record.command.step.cover > self.retired:",
 }
 # The driver is given memory that has gone or is too small, or the plan a command that has no place yet.
 MAY_CRASH = {

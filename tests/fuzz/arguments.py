@@ -34,21 +34,30 @@ def scalar(run, dtype, is_typed):
     return run.random.choice([*forms, np.array(value, dtype)])
 
 
+def common_values(run, dimensions):
+    """The constant table, local words and offset of a `fold`. Launches merge only if they agree in all three."""
+    offset = run.random.choice([None, [run.random.randrange(1000) for _ in range(dimensions)]])
+    return run.random.choice(run.tables), run.random.choice([32, 40, 256]), offset
+
+
 def do_every_argument(run):
     """Launch `fold`, whose output depends on each argument and size. Then change all of them that can change."""
     machine, is_typed = run.machine, run.random.random() < 0.7
     kernel = machine.typed_fold if is_typed else machine.untyped_fold
     size, local, g_times_l = run.random.choice(SHAPES)
-    for _ in range(run.random.randint(2, 4)):
+    usual = common_values(run, len(size))
+    for _ in range(run.random.randint(2, 8)):
         (_, out, at_out), (_, maybe, at_maybe) = run.pick(2)
         scalars = [scalar(run, dtype, is_typed) for dtype in machine.fold_scalars]
-        words = run.random.choice([32, 40, 256])
+        pairs = zip(usual, common_values(run, len(size)), strict=True)
+        table, words, offset = (run.random.choices(pair, [3, 1])[0] for pair in pairs)
+        if run.random.random() < 0.15:
+            run.add(run.queue, (1,), None, table, np.uint32(1), run.rounds())
         arguments = [
-            out, np.uint32(at_out), run.random.choice([maybe, None]), np.uint32(at_maybe),
+            out, np.uint32(at_out), run.random.choice([maybe, None]), np.uint32(at_maybe), table,
             cl.LocalMemory(4 * words), cl.LocalMemory(4 * words), np.uint32(words), run.rounds() // np.uint32(8),
             *scalars,
         ]  # fmt: skip
-        offset = run.random.choice([None, [run.random.randrange(1000) for _ in size]])
         form = run.random.choice([list, tuple])
         sizes = [numbers and form(numbers) for numbers in (size, local, offset)]
         if run.random.random() < 0.7:

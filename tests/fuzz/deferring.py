@@ -77,6 +77,8 @@ def do_fresh_event(run):
     """Use the event of a short launch at once. It stands for the slow, unrelated launch before it too."""
     proof, unrelated = run.buffer(), run.buffer()
     run.open_gates()
+    if run.random.random() < 0.5:  # the short launch can merge with this one, and so overtake the slow one on its lane
+        run.add(run.queue, (1,), None, proof, np.uint32(1), np.uint32(0))
     run.add(run.queue, (1,), None, proof, np.uint32(1), np.uint32(2 * run.machine.slow))
     use_event(run, run.note(run.add(run.queue, (1,), None, unrelated, np.uint32(1), np.uint32(0))), proof)
 

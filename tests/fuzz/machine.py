@@ -49,14 +49,14 @@ kernel void add(global uint *out, uint amount, uint rounds) {
 #endif
 typedef struct { uchar tag; long big; short small; } Struct;
 uint stir(uint hash, ulong value) { return ((hash ^ (uint)value) * 16777619u ^ (uint)(value >> 32)) * 2654435761u; }
-kernel void fold(global uint *out, uint at_out, global uint *maybe, uint at_maybe,
+kernel void fold(global uint *out, uint at_out, global uint *maybe, uint at_maybe, constant uint *table,
                  local uint *left, local uint *right, uint words, uint rounds,
                  char c, long l, uchar uc, short s, float f, ushort us, uint4 v, int i, Struct t, ulong ul
 #ifdef DOUBLES
                  , double d
 #endif
 ) {
-    uint hash = get_work_dim(), item = 0, member = 0;
+    uint hash = get_work_dim() + table[0], item = 0, member = 0;
     for (uint n = 0; n < get_work_dim(); n++) {
         item = item * get_global_size(n) + get_global_id(n) - get_global_offset(n);
         member = member * get_local_size(n) + get_local_id(n);
@@ -129,4 +129,4 @@ class Machine:
         self.typed_fold, self.untyped_fold = (cl.Kernel(self.program, "fold") for _ in range(2))
         self.fold_scalars = [np.dtype(each) for each in FOLD_SCALARS + [np.float64] * has_doubles]
         self.typed_mix.set_scalar_arg_dtypes(MIX_TYPES)
-        self.typed_fold.set_scalar_arg_dtypes([*MIX_TYPES[:4], None, None, np.uint32, np.uint32, *self.fold_scalars])
+        self.typed_fold.set_scalar_arg_dtypes([*MIX_TYPES[:4], *[None] * 3, np.uint32, np.uint32, *self.fold_scalars])

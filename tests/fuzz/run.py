@@ -40,6 +40,7 @@ class Run:
         self.places.append(("buffer 0", cl.Buffer.from_int_ptr(self.places[0][1].int_ptr), 0))
         self.places += [("parent", self.parent, n * N) for n in range(2)]
         self.places += [("parent", part, 0) for part in overlapping(self.parent, (0, BYTES, BYTES // 2), BYTES)]
+        self.tables = [self.buffer(), self.buffer()]  # for `constant` arguments, which a launch may not also write
         machine.pinned[:] = self.values()
         self.hosts = [self.values(), machine.pinned]
         self.host_use = [-1] * len(self.hosts)  # the last event that touches each
