@@ -20,6 +20,7 @@ from clsched._engine.launch import function_of
 from clsched._engine.merger import BUILD_AFTER, MAX_GROUPS
 from clsched._kernels.widening import source, trial, workshop
 from tests.helpers import Submitted, build, cli, script
+from tests.test_events import EVENT_WAITS
 
 WORDS = 4096
 GEOMETRY = """
@@ -282,6 +283,23 @@ def test_members_keep_events_of_their_own(queue):
     assert (seen == 7).all()
     cl.wait_for_events(events)
     assert {event.command_execution_status for event in events} == {cl.command_execution_status.COMPLETE}
+
+
+def on_another_queue(event):
+    cl.enqueue_marker(cl.CommandQueue(event.context), wait_for=[event]).wait()
+
+
+@pytest.mark.parametrize("wait", [*EVENT_WAITS.values(), on_another_queue], ids=[*EVENT_WAITS, "another queue"])
+def test_a_members_event_stands_for_the_commands_that_it_overtook(lab, wait):
+    one, slow, quick = lab.buffer(1), lab.buffer(), lab.buffer()
+    with merging_all(lab.queue):
+        for _ in range(2):  # the first launch of each shape goes singly
+            lab.queue.finish()
+            lab.put(slow, 10)
+            lab.add(one, slow, slow=True)
+            event = lab.put(quick, 1)
+        wait(event)
+        assert lab.peek(slow) == 11 and event._clsched.record.is_merged
 
 
 def test_a_wait_for_list_keeps_a_launch_out_of_its_parents_batch(queue):

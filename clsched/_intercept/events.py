@@ -81,8 +81,8 @@ def _queue_of(engine: Engine) -> Any:
 def set_callback(event: cl.Event, command_exec_callback_type: int, callback: Callable[[int], None]) -> None:
     ticket, target = ticket_of(event), real_event(event)
     if ticket is not None and command_exec_callback_type == _COMPLETE:
-        events = ticket.engine.export(ticket.record.number)
-        if len(events) > 1:  # rule: a callback covers all before
+        events = ticket.engine.export(ticket.record.number)  # even on one lane, a member may have overtaken some
+        if events not in ([], [target]):  # rule: a callback covers all before
             target = ticket.engine.ring.one_event(ticket.record.number, events)
     calls.set_callback(target, command_exec_callback_type, callback)
 
