@@ -1,9 +1,13 @@
 """Long runs of short commands, which fill windows and reach the limit on commands in flight."""
 
+import threading
+
 import numpy as np
 import pyopencl as cl
 
 from .machine import BYTES, SALT, N
+
+WAITS = ["wait", "wait_for_events", "poll", "callback"]
 
 
 def burst_length(run, seed):
@@ -48,20 +52,32 @@ def short_command(run, kernel, choices, rounds):
     return kernel(run.queue, (1,), None, *arguments)
 
 
-def use_event(run, event, proof):
-    """Rely on a kept event for `proof`, which was written before its command and is not used after it."""
-    run.open_gates()
-    how = run.random.choice(["wait", "wait_for_events", "poll", "pass on"])
+def await_event(run, event, how):
+    """Learn in one of the `WAITS` that the event is complete."""
     if how == "wait":
         event.wait()
     elif how == "wait_for_events":
         cl.wait_for_events([event])
+    elif how == "poll":
+        run.queue.flush()
+        while event.command_execution_status > 0:
+            pass
     else:
         run.queue.flush()
-        while how == "poll" and event.command_execution_status > 0:
-            pass
-    run.seen.append(np.empty(N, np.uint32))
-    cl.enqueue_copy(run.other, run.seen[-1], proof, wait_for=[event] if how == "pass on" else None)
+        called = threading.Event()
+        event.set_callback(cl.command_execution_status.COMPLETE, lambda _: called.set())
+        called.wait()
+
+
+def use_event(run, event, proof):
+    """Rely on a kept event for `proof`, which was written before its command and is not used after it."""
+    run.open_gates()
+    how = run.random.choice([*WAITS, "pass on"])
+    if how == "pass on":
+        run.queue.flush()
+    else:
+        await_event(run, event, how)
+    run.read_elsewhere(proof, [event] if how == "pass on" else None)
 
 
 def burst(run, length):

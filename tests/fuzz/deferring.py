@@ -83,6 +83,15 @@ def do_fresh_event(run):
     use_event(run, run.note(run.add(run.queue, (1,), None, unrelated, np.uint32(1), np.uint32(0))), proof)
 
 
+def do_dropped_event(run):
+    """Drop the event of a download, which waits for it, and so for the slow, unrelated launch before it too."""
+    proof, unrelated = run.buffer(), run.buffer()
+    run.open_gates()
+    run.add(run.queue, (1,), None, proof, np.uint32(1), np.uint32(2 * run.machine.slow))
+    cl.enqueue_copy(run.queue, np.empty(N, np.uint32), unrelated, is_blocking=False)
+    run.read_elsewhere(proof)
+
+
 def do_raw_event(run):
     """Wait for a marker through its handle alone, as native code would."""
     how = run.random.choice(["host", "own queue", "other queue"])
@@ -103,6 +112,5 @@ def do_raw_event(run):
     else:
         run.open_gates()
         raw.wait()
-        run.seen.append(np.empty(N, np.uint32))
-        cl.enqueue_copy(run.other, run.seen[-1], run.random.choice(run.places)[1])
+        run.read_elsewhere(run.random.choice(run.places)[1])
         run.waited_for(len(run.events))

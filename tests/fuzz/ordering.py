@@ -10,6 +10,7 @@ import pyopencl.array as cla
 
 import clsched
 
+from .bursts import WAITS, await_event
 from .machine import BYTES, FLAGS, SALT, N
 
 
@@ -72,7 +73,7 @@ def do_transfer(run):
 
 def do_wait(run):
     run.open_gates()
-    how = run.random.choice(["wait", "wait_for_events", "poll", "callback", "blocking", "drop", "finish"])
+    how = run.random.choice([*WAITS, "blocking", "drop", "finish"])
     do_transfer(run)
     fresh = run.buffer()  # depends on nothing, so only the promise makes the host wait for the rest
     if how in ("blocking", "drop"):
@@ -84,19 +85,10 @@ def do_wait(run):
     )
     run.places.append((f"buffer {index}+", fresh, 0))
     run.queue.flush()
-    if how == "wait":
-        event.wait()
-    elif how == "wait_for_events":
-        cl.wait_for_events([event])
-    elif how == "poll":
-        while event.command_execution_status > 0:
-            pass
-    elif how == "callback":
-        called = threading.Event()
-        event.set_callback(cl.command_execution_status.COMPLETE, lambda _: called.set())
-        called.wait()
-    else:
+    if how == "finish":
         run.queue.finish()
+    else:
+        await_event(run, event, how)
     run.waited_for(index)
 
 
@@ -144,6 +136,8 @@ def do_images(run):
         run.images,
         run.random.choice([p for p in run.places if p[0] != "buffer 1"]),
     )
+    if run.random.random() < 0.5:  # the buffer that `row` is a view of
+        run.add(run.queue, (1,), None, run.places[1][1], np.uint32(1), run.rounds())
     area, program = {"origin": (0, 0), "region": (16, 16)}, run.machine.program
     run.note(
         run.random.choice([

@@ -101,6 +101,11 @@ class Run:
                 self.seen.append(host.copy())
                 host += 1
 
+    def read_elsewhere(self, buffer, wait_for=None):
+        """Look at a buffer through the other queue, which knows of no hazard on this one."""
+        self.seen.append(np.empty(N, np.uint32))
+        cl.enqueue_copy(self.other, self.seen[-1], buffer, wait_for=wait_for)
+
     def stall_a_lane(self):
         """Behind the scheduler's back. The driver may add work to a command that other lanes then need."""
         ring = self.queue._clsched.ring
