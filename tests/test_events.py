@@ -8,29 +8,9 @@ import pytest
 
 import clsched
 from clsched._engine.engine import MAX_IN_FLIGHT
+from tests.fuzz.waits import COMPLETE, EVENT_WAITS, callback
 from tests.helpers import Lab, N, in_threads, orders
 
-COMPLETE = cl.command_execution_status.COMPLETE
-
-
-def poll(event, status=lambda event: event.command_execution_status):
-    while status(event) != COMPLETE:
-        pass
-
-
-def callback(event):
-    called = threading.Event()
-    event.set_callback(COMPLETE, lambda _: called.set())
-    assert called.wait(30)
-
-
-EVENT_WAITS = {
-    "wait": lambda event: event.wait(),
-    "wait_for_events": lambda event: cl.wait_for_events([event]),
-    "poll": poll,
-    "get_info": lambda event: poll(event, lambda e: e.get_info(cl.event_info.COMMAND_EXECUTION_STATUS)),
-    "callback": callback,
-}
 QUEUE_WAITS = {
     "finish": lambda lab, b: lab.queue.finish(),
     "download": lambda lab, b: lab.value(b),

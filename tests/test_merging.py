@@ -19,8 +19,8 @@ from clsched._engine.builder import BUILDER
 from clsched._engine.launch import function_of
 from clsched._engine.merger import BUILD_AFTER, MAX_GROUPS
 from clsched._kernels.widening import source, trial, workshop
+from tests.fuzz.waits import EVENT_WAITS
 from tests.helpers import Submitted, build, cli, script
-from tests.test_events import EVENT_WAITS
 
 WORDS = 4096
 GEOMETRY = """

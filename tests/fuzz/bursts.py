@@ -1,11 +1,10 @@
 """Long runs of short commands, which fill windows and reach the limit on commands in flight."""
 
-import threading
-
 import numpy as np
 import pyopencl as cl
 
 from .machine import BYTES, SALT, N
+from .waits import EVENT_WAITS
 
 WAITS = ["wait", "wait_for_events", "poll", "callback"]
 
@@ -52,31 +51,14 @@ def short_command(run, kernel, choices, rounds):
     return kernel(run.queue, (1,), None, *arguments)
 
 
-def await_event(run, event, how):
-    """Learn in one of the `WAITS` that the event is complete."""
-    if how == "wait":
-        event.wait()
-    elif how == "wait_for_events":
-        cl.wait_for_events([event])
-    elif how == "poll":
-        run.queue.flush()
-        while event.command_execution_status > 0:
-            pass
-    else:
-        run.queue.flush()
-        called = threading.Event()
-        event.set_callback(cl.command_execution_status.COMPLETE, lambda _: called.set())
-        called.wait()
-
-
 def use_event(run, event, proof):
     """Rely on a kept event for `proof`, which was written before its command and is not used after it."""
     run.open_gates()
     how = run.random.choice([*WAITS, "pass on"])
-    if how == "pass on":
+    if how not in ("wait", "wait_for_events"):
         run.queue.flush()
-    else:
-        await_event(run, event, how)
+    if how != "pass on":
+        EVENT_WAITS[how](event)
     run.read_elsewhere(proof, [event] if how == "pass on" else None)
 
 

@@ -10,8 +10,9 @@ import pyopencl.array as cla
 
 import clsched
 
-from .bursts import WAITS, await_event
+from .bursts import WAITS
 from .machine import BYTES, FLAGS, SALT, N
+from .waits import EVENT_WAITS
 
 
 def do_kernel(run):
@@ -88,7 +89,7 @@ def do_wait(run):
     if how == "finish":
         run.queue.finish()
     else:
-        await_event(run, event, how)
+        EVENT_WAITS[how](event)
     run.waited_for(index)
 
 
