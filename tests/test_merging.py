@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import logging
-import os
 import threading
 import weakref
 
@@ -452,7 +451,7 @@ for done in range(0, int(sys.argv[1]), 200):
 """
 
 
-def test_a_short_program_builds_nothing_but_uses_what_a_long_one_left_on_disk(tmp_path):
+def test_a_short_program_builds_nothing_but_uses_what_a_long_one_left_on_disk(device, tmp_path):
     (tmp_path / "loop.py").write_text(LOOP)
 
     def merged_in(launches, *flags, **variables):
@@ -460,8 +459,12 @@ def test_a_short_program_builds_nothing_but_uses_what_a_long_one_left_on_disk(tm
         done = cli("run", "--stats", *flags, tmp_path / "loop.py", launches, env=environment)
         return int(done.stderr.split()[-2])
 
-    assert merged_in(BUILD_AFTER) == 0 and not (tmp_path / "widened").exists()
-    assert merged_in(50 * BUILD_AFTER) > 0 and os.listdir(tmp_path / "widened")
+    def stored():
+        return len(list(tmp_path.glob("widened/*/*")))
+
+    texts = devices.compiles_to_ptx(device)  # widened PTX is kept, though nothing is compiled
+    assert merged_in(BUILD_AFTER) == 0 and stored() <= texts
+    assert merged_in(50 * BUILD_AFTER) > 0 and stored() > texts
     assert any(merged_in(BUILD_AFTER) for _ in range(5))  # whether launches gather is up to the host's timing
     assert merged_in(50 * BUILD_AFTER, "--no-merge") == merged_in(50 * BUILD_AFTER, CLSCHED_MERGE="0") == 0
 

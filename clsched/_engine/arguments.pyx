@@ -46,7 +46,7 @@ cdef dict _categories = {}  # by type; `isinstance` is slow on pyopencl's classe
 cdef unordered_map[size_t, PyObject *] _bindings  # by handle; borrowed
 
 
-cdef Category _category(object value) except *:
+cdef inline Category _category(object value) except? IS_OTHER:
     if type(value) is Buffer:
         return IS_MEMORY
     found = _categories.get(type(value))
@@ -193,15 +193,12 @@ cdef Argument _set_number(Binding binding, Py_ssize_t index, bytes type_char, ob
 cdef Argument _set_object(Binding binding, Py_ssize_t index, Category category, object value):
     """None if pyopencl must set it."""
     cdef Argument argument = None
-    cdef Memory memory = None
+    cdef Memory memory
     cdef size_t handle = 0
     if category == IS_BYTES:
         return _set_bytes(binding, index, value)
     if category == IS_MEMORY:
-        if 0 <= index < len(binding.arguments):
-            memory = (<Argument>binding.arguments[index]).memory
-        if memory is None or memory.wrapper != <PyObject *>value:  # often it is the last launch's
-            memory = describe(value)
+        memory = describe(value)
         if memory.kind != SVM and not memory.is_released:
             argument = _set(binding, index, MEMORY, &memory.handle, sizeof(Handle))
         if argument is not None:

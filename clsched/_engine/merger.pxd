@@ -36,6 +36,7 @@ cdef class Merger:
     cdef public bint is_queued  # and has been asked
     cdef readonly object sample  # of the arguments: their sizes, and a bit for each that is a buffer
     cdef object __weakref__
+    cdef char gap[64]  # callers read all that above at each launch, and the submitter takes this lock as often
     cdef Mutex groups_lock
     cdef vector[Group] groups
 

@@ -27,6 +27,8 @@ cdef extern from "Python.h":
 
 VIEWED = viewed = {}  # by key, a weak reference to the Views of each storage that has a sub-buffer or an image on it
 
+# Borrowed from tags, by a hash of the wrapper's address. Finding a tag by its name would be a tenth of a launch.
+cdef PyObject *_recent[4096]
 cdef uint64_t _clock = 0
 cdef uint64_t _releases = 0
 cdef Span ALL_HOST_MEMORY = Span(HOST, 0, UINT64_MAX)
@@ -68,22 +70,37 @@ cdef class _Tag:
     """Sits among a wrapper's attributes and dies with it. pyopencl's wrappers take no weak references."""
 
     cdef Memory memory
+    cdef PyObject **place  # of its wrapper in `_recent`
 
     def __dealloc__(self):
+        if self.place[0] == <PyObject *>self.memory:
+            self.place[0] = NULL
         self.memory.wrapper = NULL
         self.memory.died, self.memory.views = self.memory.died or _tick(), None
 
 
+cdef inline PyObject **_place(object value) noexcept:
+    return &_recent[<uint64_t><size_t><PyObject *>value * 0x9E3779B97F4A7C15ULL >> 52]
+
+
 cdef Memory _known(object value):
+    cdef PyObject **place = _place(value)
+    if place[0] != NULL and (<Memory>place[0]).wrapper == <PyObject *>value:
+        return <Memory>place[0]
     tag = value._clsched
-    if tag is not None and ((<_Tag?>tag).memory.wrapper == <PyObject *>value or (<_Tag>tag).memory.is_released):
-        return (<_Tag>tag).memory
-    return None
+    if tag is None:
+        return None
+    cdef Memory memory = (<_Tag?>tag).memory
+    if memory.wrapper == <PyObject *>value:
+        place[0] = <PyObject *>memory
+    elif not memory.is_released:
+        return None
+    return memory
 
 
 cdef Memory _tagged(object value, Memory memory):
     cdef _Tag tag = _Tag.__new__(_Tag)
-    tag.memory = memory
+    tag.memory, tag.place = memory, _place(value)
     memory.wrapper, memory.born = <PyObject *>value, _tick()
     value._clsched = tag
     return memory
