@@ -104,6 +104,17 @@ def test_a_batch_holds_no_member_up_behind_a_long_one_or_a_late_one():
     assert leaders_of([([], 3e-4), ([], 1e-6), ([1], 1e-6), ([], 1e-6)]) == [1, 2, 3, 2]
 
 
+@pytest.mark.parametrize(
+    ("filled", "child_cost", "leaders"),
+    [(0.02, 2e-4, [1, 1, 3, 3]), (0.12, 2e-4, [1, 2, 3, 3]), (0.12, 1e-5, [1, 1, 3, 3])],
+    ids=["light chains merge", "heavy ones only at their ends", "heavy steps merge before a brief join"],
+)
+def test_a_heavy_step_goes_singly_if_a_long_one_waits_for_it(filled, child_cost, leaders):
+    steps = [([], 2e-4), ([], 2e-4), ([1], child_cost), ([2], child_cost)]
+    window = [(parents, cost, False, b"k", []) for parents, cost in steps]
+    assert [leader for leader, _, _ in Batcher().group_window(window, WIDE, filled=filled)] == leaders
+
+
 def test_nothing_merges_across_a_fence():
     window = [([], 1e-6, number == 2, b"k", []) for number in range(5)]
     assert [leader for leader, _, _ in Batcher().group_window(window, WIDE)][:3] == [1, 1, 3]

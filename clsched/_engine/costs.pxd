@@ -10,6 +10,7 @@ from clsched._engine.record cimport Record
 cdef struct Cost:
     float samples[3]  # seconds, newest first
     float seconds  # their median
+    float alone  # about the least of late; company on the device makes a sample up to four times as long
     int countdown  # launches until the next sample; below 0 while several are wanted in a row
     bint samples_batch  # the next sample may share its launch
     int losses  # samples in a row in which merging was slower on the device

@@ -11,6 +11,7 @@ import pyopencl as cl
 cdef float UNKNOWN = 4e-3  # seconds; spreading a short kernel loses little, and chaining a long one much
 cdef float CLEARLY_LONG = 30e-6  # the plan treats all that is longer alike
 cdef int INTERVAL = 512  # launches between samples; a timed launch costs as much as three others
+cdef float DRIFT = 1.02  # by which the least sample rises at each new one, in case the work has grown
 cdef size_t MAX_KNOWN = 16384
 
 # A launch is worth merging if making it costs much beside running it. On a CPU, a widened kernel also pays for each
@@ -34,7 +35,7 @@ cdef class Costs:
             self.known.clear()
         cdef Cost *cost = &self.known[record.work]
         if cost.seconds == 0:  # it is new
-            cost[0] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, -3, False, 0, 0, 0)
+            cost[0] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, UNKNOWN, -3, False, 0, 0, 0)
         # A kernel that fills the device by itself gains little from company, and its samples grow longer in company.
         record.command.step.cost = cost.seconds / 4 if record.size >= self.wide else cost.seconds
         record.is_sampled = cost.countdown <= 0
@@ -50,7 +51,7 @@ cdef class Costs:
     cdef void _weigh_merging(self, Record record, Cost *cost) noexcept:
         """Take the launch's merger away unless it would gain. Every other sample times a whole batch."""
         cdef bint gains
-        record.command.share = cost.seconds * (1 if self.is_cpu else min(<float>record.size / self.wide, 1))
+        record.command.share = cost.alone * (1 if self.is_cpu else min(<float>record.size / self.wide, 1))
         if self.is_cpu:
             gains = cost.seconds < MOST_ON_A_CPU and record.size <= MOST_ITEMS_ON_A_CPU
         else:
@@ -88,6 +89,7 @@ cdef class Costs:
             return 0
         cost.samples = [a, b, c]
         cost.seconds = max(min(a, b), min(max(a, b), c))
+        cost.alone = max(min(a, cost.alone * DRIFT), cost.seconds / 4)
         if cost.seconds != UNKNOWN and min(a, cost.seconds) < min(CLEARLY_LONG, max(a, cost.seconds) / 2):
             cost.countdown = min(cost.countdown, INTERVAL // 32)  # a change, or noise: look again soon
         return 0
