@@ -13,7 +13,7 @@ from examples.ensemble import Ensemble
 
 EXAMPLES = {"cholesky": (Cholesky, 221), "ensemble": (Ensemble, 64)}  # name: (problem, commands in a step)
 CAPTURED_STEPS = 2  # `capture` runs its step this often; the other sides do too, to end with the same bits
-TURNS = 7
+TURNS = 11
 
 
 def _trial(bench, queue, step, commands, ticks, result, replay):

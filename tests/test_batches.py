@@ -105,13 +105,12 @@ def test_a_batch_holds_no_member_up_behind_a_long_one_or_a_late_one():
 
 
 @pytest.mark.parametrize(
-    ("filled", "child_cost", "leaders"),
-    [(0.02, 2e-4, [1, 1, 3, 3]), (0.12, 2e-4, [1, 2, 3, 3]), (0.12, 1e-5, [1, 1, 3, 3])],
-    ids=["light chains merge", "heavy ones only at their ends", "heavy steps merge before a brief join"],
+    ("filled", "parents", "leaders"),
+    [(0.02, [[1], [2]], [1, 1, 3, 3]), (0.12, [[1], [2]], [1, 1, 3, 4]), (0.12, [[1, 2], [2]], [1, 1, 3, 3])],
+    ids=["light chains", "heavy chains", "a heavy fork"],
 )
-def test_a_heavy_step_goes_singly_if_a_long_one_waits_for_it(filled, child_cost, leaders):
-    steps = [([], 2e-4), ([], 2e-4), ([1], child_cost), ([2], child_cost)]
-    window = [(parents, cost, False, b"k", []) for parents, cost in steps]
+def test_heavy_steps_merge_only_where_they_fork_from_one(filled, parents, leaders):
+    window = [(each, 2e-4, False, b"k", []) for each in [[], [], *parents]]
     assert [leader for leader, _, _ in Batcher().group_window(window, WIDE, filled=filled)] == leaders
 
 

@@ -12,7 +12,7 @@ cdef float LAUNCH = 5e-6  # of the host's time, which each member after the firs
 cdef float BRIEF = 30e-6  # commands shorter than this run in turn on one lane, and hold each other up in any case
 cdef float SLACK = 20e-6  # with a quarter of its own time, the most by which a batch may delay a member's end
 cdef float MOST_SHARES = 400e-6  # a batch that fills the device grows no longer than this, or than two of its members
-cdef float HEAVY = 16e-6  # a share at which the device is the limit, with or without merging
+cdef float HEAVY = 16e-6  # a share at which the device is the limit; such steps merge only where they fork from one
 cdef int MOST_REFUSALS = 64  # candidates that one leader turns down, so that a window is grouped in linear time
 
 
@@ -39,6 +39,11 @@ cdef class Batcher:
 
     cdef void offer(self, string &kind, vector[Width] *widths, float share, size_t first_buffer) noexcept nogil:
         """The step just added may share a launch with others of its kind. Its buffers are the last in `buffers`."""
+        cdef uint64_t parent, newest = 0
+        if share > HEAVY:  # a batch ends with its slowest member, so separate chains would lose at every link
+            for parent in self.steps.back().parents:
+                newest = max(newest, parent)
+            kind.append(<char *>&newest, sizeof(newest))
         cdef int *number = &self.kinds[kind]
         if not number[0]:
             number[0] = self.kinds.size()
@@ -52,9 +57,6 @@ cdef class Batcher:
         self.ready.resize(max(self.ready.size(), self.kinds.size()))
         self.slots.resize(self.buffers.size())
         for index in range(<int>self.steps.size()):
-            if self.steps[index].cost > BRIEF:
-                self._keep_parents_single(index)
-        for index in range(<int>self.steps.size()):
             is_fenced |= self.steps[index].is_fence  # no parent stands for that ordering
             if is_fenced:
                 self.entries[index].kind = -1
@@ -65,13 +67,6 @@ cdef class Batcher:
                 if self.entries[index].kind >= 0:
                     self._recruit(index)
                 self._close()
-
-    cdef void _keep_parents_single(self, int index) noexcept nogil:
-        """A batch ends with its slowest member. On a full device, chains of heavy steps lose by that at every link."""
-        cdef uint64_t parent, first = self.steps.front().number
-        for parent in self.steps[index].parents:
-            if parent >= first and self.entries[parent - first].offer.share > HEAVY:
-                self.entries[parent - first].kind = -1
 
     cdef void _examine(self, int index) noexcept nogil:
         """Make the step ready, or leave it with the next parent that is in no batch yet."""
