@@ -106,11 +106,16 @@ def test_a_batch_holds_no_member_up_behind_a_long_one_or_a_late_one():
 
 @pytest.mark.parametrize(
     ("filled", "parents", "leaders"),
-    [(0.02, [[1], [2]], [1, 1, 3, 3]), (0.12, [[1], [2]], [1, 1, 3, 4]), (0.12, [[1, 2], [2]], [1, 1, 3, 3])],
-    ids=["light chains", "heavy chains", "a heavy fork"],
+    [
+        (0.02, [[], [], [1], [2]], [1, 1, 3, 3]),
+        (0.12, [[], [], [1], [2]], [1, 2, 3, 4]),
+        (0.12, [[], [], [], []], [1, 1, 1, 1]),
+        (0.12, [[], [1], [1], [1]], [1, 2, 2, 2]),
+    ],
+    ids=["light chains", "heavy chains", "a heavy fan-out", "a heavy fork"],
 )
-def test_heavy_steps_merge_only_where_they_fork_from_one(filled, parents, leaders):
-    window = [(each, 2e-4, False, b"k", []) for each in [[], [], *parents]]
+def test_heavy_chains_are_kept_apart(filled, parents, leaders):
+    window = [(each, 2e-4, False, b"k", []) for each in parents]
     assert [leader for leader, _, _ in Batcher().group_window(window, WIDE, filled=filled)] == leaders
 
 

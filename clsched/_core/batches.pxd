@@ -63,6 +63,7 @@ cdef class Batcher:
     cdef void offer(self, string &kind, vector[Width] *widths, float share, size_t first_buffer) noexcept nogil
     cdef void group(self) noexcept nogil
 
+    cdef void _keep_chains_apart(self, string &kind) noexcept nogil
     cdef void _examine(self, int index) noexcept nogil
     cdef void _recruit(self, int leader) noexcept nogil
     cdef bint _joins(self, Spread *spread, int index) noexcept nogil

@@ -12,7 +12,7 @@ cdef float LAUNCH = 5e-6  # of the host's time, which each member after the firs
 cdef float BRIEF = 30e-6  # commands shorter than this run in turn on one lane, and hold each other up in any case
 cdef float SLACK = 20e-6  # with a quarter of its own time, the most by which a batch may delay a member's end
 cdef float MOST_SHARES = 400e-6  # a batch that fills the device grows no longer than this, or than two of its members
-cdef float HEAVY = 16e-6  # a share at which the device is the limit; such steps merge only where they fork from one
+cdef float HEAVY = 16e-6  # a share at which the device is the limit, with or without merging
 cdef int MOST_REFUSALS = 64  # candidates that one leader turns down, so that a window is grouped in linear time
 
 
@@ -39,16 +39,25 @@ cdef class Batcher:
 
     cdef void offer(self, string &kind, vector[Width] *widths, float share, size_t first_buffer) noexcept nogil:
         """The step just added may share a launch with others of its kind. Its buffers are the last in `buffers`."""
-        cdef uint64_t parent, newest = 0
-        if share > HEAVY:  # a batch ends with its slowest member, so separate chains would lose at every link
-            for parent in self.steps.back().parents:
-                newest = max(newest, parent)
-            kind.append(<char *>&newest, sizeof(newest))
+        if share > HEAVY:
+            self._keep_chains_apart(kind)
         cdef int *number = &self.kinds[kind]
         if not number[0]:
             number[0] = self.kinds.size()
         self.entries.back().kind = number[0] - 1
         self.entries.back().offer = Offer(widths, share, first_buffer, self.buffers.size())
+
+    cdef void _keep_chains_apart(self, string &kind) noexcept nogil:
+        """Heavy steps merge only where they fork from one command, and no heavy step carries on from them.
+
+        A batch ends with its slowest member, so on a full device separate chains would lose at every link.
+        """
+        cdef uint64_t parent, newest = 0, first = self.steps.front().number
+        for parent in self.steps.back().parents:
+            newest = max(newest, parent)
+        kind.append(<char *>&newest, sizeof(newest))
+        if newest >= first and self.entries[newest - first].offer.share > HEAVY:
+            self.entries[newest - first].kind = -1
 
     cdef void group(self) noexcept nogil:
         """Give each step its `leader` and `next_member`."""
