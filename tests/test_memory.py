@@ -10,7 +10,7 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._memory.memory import VIEWED
+from clsched._memory.memory import VIEWED, memory_of
 from tests.fuzz import overlapping
 from tests.helpers import Lab, N, Submitted, orders
 
@@ -25,6 +25,15 @@ def test_orders_asks_the_lanes_and_not_the_hazards(lab):
     for queue, expected in ((lab.queue, False), (one_lane, True)):
         put = lambda queue=queue: lab.put(clsched.write(a, size=0), 1, queue=queue)  # noqa: E731
         assert orders(put, put) is expected
+
+
+def test_a_wrapper_is_never_taken_for_another_at_a_like_address(context):
+    """More are alive than the table of recent ones holds, and each round reuses the addresses of the last."""
+    for first in (1, 2, 3):
+        buffers = {size: cl.Buffer(context, FLAGS.READ_WRITE, size) for size in range(first, first + 6000)}
+        for _ in range(2):
+            assert [memory_of(buffer).size for buffer in buffers.values()] == list(buffers)
+        del buffers
 
 
 def test_a_read_follows_a_write(lab):
