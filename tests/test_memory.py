@@ -10,9 +10,9 @@ import pytest
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._memory.memory import VIEWED, memory_of
+from clsched._memory.memory import VIEWED
 from tests.fuzz import overlapping
-from tests.helpers import Lab, N, Submitted, orders
+from tests.helpers import Lab, N, Submitted, build, orders
 
 FLAGS = cl.mem_flags
 BYTES = 4 * N
@@ -27,13 +27,32 @@ def test_orders_asks_the_lanes_and_not_the_hazards(lab):
         assert orders(put, put) is expected
 
 
-def test_a_wrapper_is_never_taken_for_another_at_a_like_address(context):
-    """More are alive than the table of recent ones holds, and each round reuses the addresses of the last."""
-    for first in (1, 2, 3):
-        buffers = {size: cl.Buffer(context, FLAGS.READ_WRITE, size) for size in range(first, first + 6000)}
-        for _ in range(2):
-            assert [memory_of(buffer).size for buffer in buffers.values()] == list(buffers)
-        del buffers
+@pytest.mark.parametrize("inspect", [vars, lambda value: dict(vars(value))], ids=["vars", "a copy"])
+def test_a_buffer_is_not_taken_for_a_dead_one_whose_attributes_are_still_held(context, queue, inspect):
+    """A debugger holds such things, and a new wrapper usually gets the address of the last."""
+    kernel, held, result = build(context, "kernel void k(global int *a, int v) { *a = v; }"), [], np.zeros(1, np.int32)
+    for value in range(1, 20):
+        buffer = cl.Buffer(context, FLAGS.COPY_HOST_PTR, hostbuf=np.zeros(1, np.int32))
+        buffer.label = value
+        kernel(queue, (1,), None, buffer, np.int32(value))
+        cl.enqueue_copy(queue, result, buffer)
+        assert result[0] == buffer.label == value
+        held += [inspect(buffer), cl.Buffer.from_int_ptr(buffer.int_ptr)]  # the second keeps the handle from reuse
+        del buffer
+
+
+def test_a_kernel_is_not_taken_for_a_dead_one_whose_attributes_are_still_held(context, queue):
+    source = "".join(f"kernel void k{value}(global int *a) {{ *a = {value}; }}" for value in range(2))
+    program, buffer = cl.Program(context, source).build(), cl.Buffer(context, FLAGS.READ_WRITE, 4)
+    held, result = [], np.zeros(1, np.int32)
+    for value in [0, 1] * 20:
+        kernel = cl.Kernel(program, f"k{value}")
+        for _ in range(3):
+            kernel(queue, (1,), None, buffer)
+        cl.enqueue_copy(queue, result, buffer)
+        assert result[0] == value
+        held.append(vars(kernel))
+        del kernel
 
 
 def test_a_read_follows_a_write(lab):

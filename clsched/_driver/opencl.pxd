@@ -34,6 +34,8 @@ cdef struct Functions:
     Query clGetEventProfilingInfo
     Action clRetainEvent
     Action clReleaseEvent
+    Action clRetainKernel
+    Action clReleaseKernel
     Action clFlush
     Action clFinish
     int (*clWaitForEvents)(uint32_t, Handle *) noexcept nogil

@@ -4,9 +4,9 @@ import ctypes
 
 # In the order of `Functions`.
 NAMES = """
-    clGetMemObjectInfo clGetKernelInfo clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent clFlush
-    clFinish clWaitForEvents clSetKernelArg clEnqueueMarkerWithWaitList clEnqueueNDRangeKernel
-    clEnqueueCopyBuffer clEnqueueCopyBufferRect clEnqueueFillBuffer
+    clGetMemObjectInfo clGetKernelInfo clGetEventInfo clGetEventProfilingInfo clRetainEvent clReleaseEvent
+    clRetainKernel clReleaseKernel clFlush clFinish clWaitForEvents clSetKernelArg clEnqueueMarkerWithWaitList
+    clEnqueueNDRangeKernel clEnqueueCopyBuffer clEnqueueCopyBufferRect clEnqueueFillBuffer
 """.split()
 
 

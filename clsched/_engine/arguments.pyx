@@ -96,11 +96,14 @@ cdef class Binding:
 
     def __init__(self, kernel):
         self.kernel = <Handle><size_t>calls.kernel_handle(kernel)
+        driver.clRetainKernel(self.kernel)  # so no other kernel gets the handle, even if a debugger keeps us alive
         self.arguments = tuple([Argument() for _ in range(kernel.num_args)])
 
     def __dealloc__(self):
         if _bindings.count(<size_t>self.kernel) and _bindings[<size_t>self.kernel] == <PyObject *>self:
             _bindings.erase(<size_t>self.kernel)
+        if self.kernel != NULL:
+            driver.clReleaseKernel(self.kernel)
 
     cdef int enter(self) except -1:
         """Keep other threads' calls out until `callers` is lowered. The GIL guards both fields, and a clash is rare."""

@@ -50,9 +50,9 @@ def patch() -> None:
         if _is_patched:
             return
         calls.verify()  # before the first change, so that a refusal leaves pyopencl as it was
-        owners: list[Any] = [calls.Queue, cl.Kernel, cl.MemoryObjectHolder, calls.SVMPointer]
+        owners: list[Any] = [calls.Queue, cl.Kernel]
         for owner in owners:
-            owner._clsched = None  # its Engine, its Binding, or the tag of its Memory
+            owner._clsched = None  # its Engine or its Binding
         calls.flush.redirect(_flush)
         calls.finish.redirect(_finish)
         calls.finalize.redirect(_finalize)

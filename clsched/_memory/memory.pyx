@@ -24,11 +24,11 @@ from clsched._driver import calls
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject *)
+    object PyObject_GenericGetDict(object value, void *unused)
+    int PyObject_GenericSetDict(object value, object attributes, void *unused) except -1
 
 VIEWED = viewed = {}  # by key, a weak reference to the Views of each storage that has a sub-buffer or an image on it
 
-# Borrowed from tags, by a hash of the wrapper's address. Finding a tag by its name would be a tenth of a launch.
-cdef PyObject *_recent[4096]
 cdef uint64_t _clock = 0
 cdef uint64_t _releases = 0
 cdef Span ALL_HOST_MEMORY = Span(HOST, 0, UINT64_MAX)
@@ -65,44 +65,32 @@ cdef class Memory:
 
 
 @cython.final
-@cython.no_gc
-cdef class _Tag:
-    """Sits among a wrapper's attributes and dies with it. pyopencl's wrappers take no weak references."""
+@cython.no_gc_clear
+cdef class _Attributes(dict):
+    """Becomes a wrapper's `__dict__`, and dies with it. pyopencl's wrappers take no weak references.
+
+    Finding the description by an attribute's name would be a tenth of a launch.
+    """
 
     cdef Memory memory
-    cdef PyObject **place  # of its wrapper in `_recent`
 
     def __dealloc__(self):
-        if self.place[0] == <PyObject *>self.memory:
-            self.place[0] = NULL
-        self.memory.wrapper = NULL
-        self.memory.died, self.memory.views = self.memory.died or _tick(), None
-
-
-cdef inline PyObject **_place(object value) noexcept:
-    return &_recent[<uint64_t><size_t><PyObject *>value * 0x9E3779B97F4A7C15ULL >> 52]
+        if self.memory is not None:
+            self.memory.wrapper = NULL
+            self.memory.died, self.memory.views = self.memory.died or _tick(), None
 
 
 cdef Memory _known(object value):
-    cdef PyObject **place = _place(value)
-    if place[0] != NULL and (<Memory>place[0]).wrapper == <PyObject *>value:
-        return <Memory>place[0]
-    tag = value._clsched
-    if tag is None:
-        return None
-    cdef Memory memory = (<_Tag?>tag).memory
-    if memory.wrapper == <PyObject *>value:
-        place[0] = <PyObject *>memory
-    elif not memory.is_released:
-        return None
-    return memory
+    attributes = PyObject_GenericGetDict(value, NULL)
+    cdef Memory memory = (<_Attributes>attributes).memory if type(attributes) is _Attributes else None
+    return memory if memory is not None and (memory.wrapper == <PyObject *>value or memory.is_released) else None
 
 
 cdef Memory _tagged(object value, Memory memory):
-    cdef _Tag tag = _Tag.__new__(_Tag)
-    tag.memory, tag.place = memory, _place(value)
+    cdef _Attributes attributes = _Attributes(PyObject_GenericGetDict(value, NULL))
+    attributes.memory = memory
     memory.wrapper, memory.born = <PyObject *>value, _tick()
-    value._clsched = tag
+    PyObject_GenericSetDict(value, attributes, NULL)
     return memory
 
 
