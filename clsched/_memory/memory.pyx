@@ -6,7 +6,7 @@ address (SVM, USE_HOST_PTR buffers, the arrays of copies) is one storage, ranged
 
 cimport cython
 from cpython.buffer cimport PyBUF_ANY_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
-from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport PyObject_GenericGetDict, PyObject_GenericSetDict, PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport UINT64_MAX, uint32_t
 
 from clsched._core.hazards cimport region_of
@@ -24,8 +24,6 @@ from clsched._driver import calls
 
 cdef extern from "Python.h":
     Py_ssize_t Py_REFCNT(PyObject *)
-    object PyObject_GenericGetDict(object value, void *unused)
-    int PyObject_GenericSetDict(object value, object attributes, void *unused) except -1
 
 VIEWED = viewed = {}  # by key, a weak reference to the Views of each storage that has a sub-buffer or an image on it
 
