@@ -25,8 +25,8 @@ def pytest_configure(config):
     folder = tempfile.TemporaryDirectory()
     config.add_cleanup(folder.cleanup)
     os.environ.update(CLSCHED_CACHE_DIR=f"{folder.name}/cache", CLSCHED_CONFIG_DIR=f"{folder.name}/config")
-    os.environ.pop("CLSCHED_LANES", None)
-    os.environ.pop("CLSCHED_MERGE", None)
+    for name in ("CLSCHED_LANES", "CLSCHED_MERGE", "CLSCHED_LAZY_WAITS"):
+        os.environ.pop(name, None)
     device = best_device()
     platform = cl.get_platforms().index(device.platform)
     os.environ["PYOPENCL_CTX"] = f"{platform}:{device.platform.get_devices().index(device)}"

@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
+from pyopencl.elementwise import ElementwiseKernel
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
@@ -151,8 +152,10 @@ def test_another_wrapper_of_a_buffer_is_the_same_storage(lab):
 
 
 def test_a_view_or_a_copy_offset_stands_for_its_whole_buffer(lab):
+    """Outside the operations of pyopencl.array itself, which `test_views.py` is about."""
     array, host = cla.zeros(lab.queue, 2 * N, np.int32), np.ones(N, np.int32)
-    assert orders(lambda: array[:N].fill(1), lambda: array[N:].fill(2))
+    fill = ElementwiseKernel(lab.context, "int *z, int a", "z[i] = a", "fill")
+    assert orders(lambda: fill(array[:N], 1), lambda: fill(array[N:], 2))
     assert orders(
         lambda: lab.put(array.data, 1), lambda: cl.enqueue_copy(lab.queue, array.data, host, dst_offset=BYTES)
     )

@@ -38,7 +38,7 @@ class Checker(Watcher):
     a random order that respects every known dependency. So only one kernel runs at a time in either case.
     """
 
-    spreads_all = wraps_calls = True
+    spreads_all = wraps_calls = checks_replays = True
 
     def __init__(self, check: Check, engine: Engine) -> None:
         self._check, self._engine = check, engine
@@ -54,6 +54,10 @@ class Checker(Watcher):
         self._follows_join |= record.is_join
         self._run_held()  # a driver may run a copy inside the call, where a launch that is held would hang it
         return functools.partial(self._launch, record, call, user_line(), False) if record.is_launch else call
+
+    def replay_differs(self, difference: str) -> None:
+        line = user_line()
+        self._check.findings.setdefault(("replay", difference, line), f"{line}: {difference}")
 
     def _is_free(self) -> bool:
         """Whether all that came before can end without the host's help."""

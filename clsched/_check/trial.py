@@ -35,7 +35,7 @@ class Trial:
         claims = (use for use in uses if use.access is Access.READ or use.region != use.memory.region)
         self._claims = [use for use in claims if use.memory.size and use.memory.kind != Kind.PIPE]
         # NVIDIA's driver blocks when a buffer in use is released, and a gated launch would never end.
-        self._in_use = [cl.MemoryObject.from_int_ptr(u.memory.handle) for u in uses if u.memory.kind in _RETAINED]
+        self._in_use = [calls.memory_from_handle(u.memory.handle) for u in uses if u.memory.kind in _RETAINED]
         self._before = [_copy(lane, use.memory) for use in self._claims]
 
     def finish(self, lane: cl.CommandQueue) -> None:
@@ -81,7 +81,7 @@ def _copy(lane: cl.CommandQueue, memory: Memory) -> Any:
         calls.svm_memcpy(lane, False, calls.SVM(array), calls.SVM(source))
         _in_use.append((calls.marker(lane, None), array))
         return array
-    original: Any = cl.MemoryObject.from_int_ptr(memory.handle)
+    original = calls.memory_from_handle(memory.handle)
     if memory.kind == Kind.IMAGE:
         region = [extent for extent in (original.width, original.height, original.depth, original.array_size) if extent]
         copy = calls.Buffer(lane.context, 0, math.prod(region) * original.element_size)

@@ -21,7 +21,7 @@ def main(options: argparse.Namespace) -> int:
     if not options.stats:
         return launch(words)
     dropped: list[Statistics] = []
-    process.on_drop.append(dropped.append)
+    process.on_drop.append(lambda engine: dropped.append(engine.statistics()))
     return launch(words, lambda: _print_totals([*dropped, *(engine.statistics() for engine in process.engines())]))
 
 

@@ -90,7 +90,7 @@ cdef class Planner:
         self.placed.push_back(Placed(step.lane, step.number, 0, False))
 
     cdef void _stand_for_members(self, Step *leader) noexcept nogil:
-        """Fill `parents` for a whole batch, and give its leader the event and the track that any member needs."""
+        """Fill `parents` for a whole batch, and give its leader the event, the lane and the track that any member needs."""
         cdef uint64_t parent, first = self.window.front().number
         cdef Step *step = leader
         self.parents.clear()
@@ -104,6 +104,7 @@ cdef class Planner:
                     self.parents.push_back(parent)
             step.signals |= step.is_awaited
             leader.signals, leader.track = leader.signals or step.signals, max(leader.track, step.track)
+            leader.lane = max(leader.lane, step.lane)
             step = step.next_member  # rule: a batch follows the parents of all
         sort(self.parents.begin(), self.parents.end())
         self.parents.erase(unique(self.parents.begin(), self.parents.end()), self.parents.end())

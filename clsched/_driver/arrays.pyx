@@ -15,6 +15,7 @@ MAX_ANSWERS = 4096  # of each kind
 cdef object Queue = calls.Queue, as_dtype = np.dtype
 cdef object Array, has_double_support, make_array, make_flags, find_type  # pyopencl's, taken when it is patched
 cdef dict _result_types = {}
+cdef object _last_with_doubles = None  # a device
 cdef set SCALARS = set()  # the types of those whose value has no say in the type of a result
 if np.lib.NumpyVersion(np.__version__) >= "2.0.0":
     SCALARS = {int, float, complex, *[np.dtype(char).type for char in "bBhHiIlLqQfdFD"]}
@@ -26,7 +27,11 @@ def _flags_for(shape, strides, dtype):
 
 
 def _flags(array):
-    return _flags_for(array.shape, array.strides, array.dtype)
+    """Stands in for `Array.flags`, which is asked several times in each operation."""
+    flags = array._flags
+    if flags is None:
+        flags = array._flags = _flags_for(array.shape, array.strides, array.dtype)
+    return flags
 
 
 @functools.lru_cache(MAX_ANSWERS)
@@ -51,10 +56,13 @@ def __init__(
     _flags=None, _fast=False, _size=None, _context=None, _queue=None,
 ):
     """Stands in for that of `Array`, which skips its checks and sums when it is given their results."""
-    if not _fast and strides is None and isinstance(cq, Queue) and _is_whole(shape) and type(order) is str:
-        dtype = as_dtype(dtype)
-        shape, strides, _size = _layout(shape, dtype, order)
-        cq, _fast, _context, _queue = None, True, cq.context, cq
+    if not _fast and (cq is None or isinstance(cq, Queue)) and _is_whole(shape) and type(order) is str:
+        if strides is None or type(strides) is tuple:
+            dtype = as_dtype(dtype)
+            shape, usual_strides, _size = _layout(shape, dtype, order if strides is None else "C")
+            strides, _fast = usual_strides if strides is None else strides, True
+            if cq is not None:
+                cq, _context, _queue = None, cq.context, cq
     make_array(
         self, cq, shape, dtype, order, allocator, data, offset, strides, events, _flags, _fast, _size, _context, _queue
     )
@@ -67,11 +75,19 @@ cdef object _kind(object operand):
     return type(operand) if type(operand) in SCALARS else None
 
 
+cdef bint _has_doubles(object device) except -1:
+    global _last_with_doubles
+    if device is not _last_with_doubles and not has_double_support(device):
+        return False
+    _last_with_doubles = device
+    return True
+
+
 def _result_type(obj1, obj2, queue):
     """On a device without doubles pyopencl may warn, so there it is asked each time."""
     first, second = _kind(obj1), _kind(obj2)
     cdef bint is_known = type(obj1) is Array and first is not None and second is not None
-    if not is_known or queue is None or not has_double_support(queue.device):
+    if not is_known or queue is None or not _has_doubles(queue.device):
         return find_type(obj1, obj2, queue)
     found = _result_types.get((first, second))
     if found is None:
@@ -87,8 +103,8 @@ def patch():
     Array, make_array = array.Array, array.Array.__init__
     if _parameters(make_array) == _parameters(__init__):
         Array.__init__ = __init__
-    if hasattr(array, "_ArrayFlags"):
-        make_flags, array._ArrayFlags = array._ArrayFlags, _flags
+        if hasattr(array, "_ArrayFlags"):
+            make_flags, Array.flags = array._ArrayFlags, property(_flags, doc=Array.flags.__doc__)
     find_type = getattr(array, "_get_common_dtype", None)
     binary = getattr(array, "_get_broadcasted_binary_op_result", None)
     if getattr(binary, "__defaults__", None) == (find_type,):

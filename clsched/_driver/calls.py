@@ -134,6 +134,10 @@ event_time = original("Event.get_profiling_info")
 event_handle = original("Event.int_ptr.fget")
 event_from_handle = original("Event.from_int_ptr")
 set_callback = original("Event.set_callback")
+set_status = original("UserEvent.set_status")
+
+memory_handle = original("MemoryObjectHolder.int_ptr.fget")
+memory_from_handle = original("MemoryObject.from_int_ptr")
 
 make_kernel = original("Kernel.__init__")
 set_invokers = original("Kernel._set_enqueue_and_set_args")

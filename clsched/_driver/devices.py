@@ -30,8 +30,15 @@ def _nvidia_driver_is_loaded() -> bool:
 
 
 # NVIDIA's driver reads the variable once, as it starts, and otherwise runs 8 queues at a time.
-raised_too_late = _CONNECTIONS not in os.environ and _nvidia_driver_is_loaded()
+_is_ours = _CONNECTIONS not in os.environ
+raised_too_late = _is_ours and _nvidia_driver_is_loaded()
 os.environ.setdefault(_CONNECTIONS, "32")
+
+
+def restore_environment() -> None:
+    """Take that back, for a process that is to run as it would without clsched."""
+    if _is_ours:
+        os.environ.pop(_CONNECTIONS, None)
 
 
 def nvidia_connections() -> int:
@@ -61,8 +68,17 @@ def merging_verdict(device: cl.Device) -> bool | None:
     """Whether merged kernels keep their bits, by `clsched doctor` or else by our own trials. None if neither knows."""
     if (saved := tuning.saved_merging(identity(device), device.driver_version)) is not None:
         return saved
+    return True if _is_tried(device) else None
+
+
+def shares_buffers_by_range(device: cl.Device) -> bool:
+    """Whether two queues may write disjoint bytes of one buffer at once. OpenCL does not promise that."""
+    return _is_tried(device)
+
+
+def _is_tried(device: cl.Device) -> bool:
     is_tried_cpu = bool(device.type & cl.device_type.CPU) and re.search("Portable|Intel", device.platform.name)
-    return True if is_tried_cpu or compiles_to_ptx(device) else None
+    return bool(is_tried_cpu) or compiles_to_ptx(device)
 
 
 def has_two_maths_libraries(device: cl.Device) -> bool:

@@ -9,3 +9,5 @@ cdef class Original:
     cdef readonly object function
     cdef Vectorcall code
     cdef object replacement
+
+    cdef object call(self, tuple values, tuple names)

@@ -49,9 +49,11 @@ cdef class Original:
         assert self.code != _detour, "it is redirected already"
 
     def __call__(self, *args, **kwargs):
-        if kwargs:
-            return call_code(<void *>self.code, self.function, (*args, *kwargs.values()), len(args), tuple(kwargs))
-        return call_code(<void *>self.code, self.function, args, len(args), None)
+        return self.call(args + tuple(kwargs.values()), tuple(kwargs)) if kwargs else self.call(args, ())
+
+    cdef object call(self, tuple values, tuple names):
+        """The last of the values have these names."""
+        return call_code(<void *>self.code, self.function, values, len(values) - len(names), names or None)
 
     def redirect(self, replacement):
         """From now on every call but ours goes to `replacement`; None undoes that."""

@@ -37,7 +37,8 @@ cdef class Binding:
     cdef Handle kernel
     cdef tuple arguments
     cdef public object function  # looked up at the first launch on one of our queues
-    cdef public bint is_exposed  # native code has the handle, and may set arguments unseen
+    cdef bint keeps_to_views  # it is one of pyopencl.array's own
+    cdef bint is_exposed  # native code has the handle, and may set arguments unseen
     cdef bint has_parameters
     cdef unsigned long caller  # the thread that is inside `kernel(queue, ...)`
     cdef int callers  # how often it is

@@ -16,6 +16,7 @@ from libcpp.unordered_map cimport unordered_map
 
 from clsched._core.hazards cimport region_of, span_of
 from clsched._driver.opencl cimport driver
+from clsched._engine.lazy cimport share
 from clsched._memory.memory cimport SVM, describe
 
 import time
@@ -138,6 +139,17 @@ cpdef Binding binding_of(object kernel):
     return binding
 
 
+def expose(kernel):
+    """Stands in for `Kernel.int_ptr`. Native code may now set arguments unseen, and launch with those that we set."""
+    cdef Binding binding = binding_of(kernel)
+    cdef Argument argument
+    binding.is_exposed = True
+    for argument in binding.arguments:
+        if argument.memory is not None:
+            share(argument.memory)
+    return <size_t>binding.kernel
+
+
 cdef Argument _set(Binding binding, Py_ssize_t index, Sort sort, const void *value, size_t size):
     """Give the driver one argument, and note it. None if that was refused."""
     if not 0 <= index < len(binding.arguments) or driver.clSetKernelArg(binding.kernel, index, size, value):
@@ -206,6 +218,8 @@ cdef Argument _set_object(Binding binding, Py_ssize_t index, Category category, 
             argument = _set(binding, index, MEMORY, &memory.handle, sizeof(Handle))
         if argument is not None:
             argument.memory, argument.span = memory, memory.span
+            if binding.is_exposed:
+                share(memory)
     elif category == IS_NONE:
         argument = _set(binding, index, NULL_POINTER, &handle, sizeof(Handle))
     elif category == IS_LOCAL:

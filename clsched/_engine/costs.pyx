@@ -1,4 +1,4 @@
-"""How long launches take on one queue's device, from a sample now and then. A wrong cost loses speed only."""
+"""How long launches take on one queue's device, from a sample now and then. A wrong cost changes no result."""
 
 cimport cython
 
@@ -38,6 +38,7 @@ cdef class Costs:
             cost[0] = Cost([UNKNOWN, UNKNOWN, UNKNOWN], UNKNOWN, UNKNOWN, -3, False, 0, 0, 0)
         # A kernel that fills the device by itself gains little from company, and its samples grow longer in company.
         record.command.step.cost = cost.seconds / 4 if record.size >= self.wide else cost.seconds
+        record.length = 0 if cost.seconds == UNKNOWN else max(cost.seconds, cost.samples[0])
         record.is_sampled = cost.countdown <= 0
         if not record.is_sampled:
             cost.countdown -= 1

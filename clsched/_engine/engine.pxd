@@ -7,6 +7,7 @@ from libcpp.unordered_set cimport unordered_set
 from clsched._driver.opencl cimport Handle
 from clsched._engine.event cimport Ticket
 from clsched._engine.flight cimport Flight
+from clsched._engine.lazy cimport LazyWaits
 from clsched._engine.merger cimport Merger
 from clsched._engine.record cimport Record
 from clsched._engine.window cimport Window
@@ -26,6 +27,7 @@ cdef class Engine:
     cdef readonly object ring
     cdef readonly Flight flight
     cdef Window window
+    cdef readonly LazyWaits lazy  # None unless waits may be skipped
     cdef Handle context
     cdef object device
     cdef readonly Merger mover  # for copies and fills
@@ -41,6 +43,9 @@ cdef class Engine:
     cdef readonly uint64_t newest_fence
     cdef uint64_t era  # for `Views`
     cdef public bint moves_views
+    cdef public bint narrows  # the operations of arrays stand for their views alone
+    cdef public bint spreads_views  # several driver queues may use parts of one buffer at once
+    cdef public bint spreads  # commands may go to any lane, and not only to the first
     cdef bint is_serial  # it has one lane
     cdef public bint shares_cores  # its device is the host's CPU
     cdef bint always_timed, needs_times, needs_details, spreads_all, merges_all, wraps_calls
@@ -57,17 +62,19 @@ cdef class Engine:
     cpdef drain(self)
     cpdef flush(self)
     cpdef wait(self, uint64_t upto)
+    cpdef wait_or_skip(self, uint64_t upto)
     cpdef settle(self, uint64_t upto)
     cpdef join(self)
     cpdef warn_if_finalized(self)
 
     cdef int _raise_if_refused(self) except -1
+    cdef int _raise_if_failed(self) except -1
     cdef int _follow(self, Record record, object wait_for) except -1
     cdef bint _has_ended(self, object event, Ticket ticket) except -1
     cdef int _order_svm(self, Record record) except -1
     cdef bint _may_gather(self, Record record) noexcept
     cdef int _ask_for_kernel(self, Record record) except -1
-    cdef int _publish(self, Record record) except -1
+    cdef int _publish(self, Record record, bint gathers) except -1
     cdef int _route(self, Record record) except -1
     cdef int _note_moves(self, Record record) except -1
     cdef int _gather(self, Record record) except -1

@@ -14,6 +14,7 @@ from clsched._core.plan cimport HOME, PLAIN, TIMED, Step
 from clsched._core.views cimport Views
 from clsched._driver.opencl cimport driver
 from clsched._engine.event cimport Number, new_event, ticket_of
+from clsched._engine.lazy cimport make_good
 from clsched._engine.record cimport CALL, Command, new_record
 from clsched._engine.threads cimport now
 from clsched._engine.window cimport CAPACITY
@@ -67,14 +68,14 @@ def wait(event):
     """Stands in for `Event.wait`."""
     cdef Ticket ticket = ticket_of(event)
     if ticket is not None:
-        (<Engine>ticket.engine).wait(ticket.record.command.step.number)
+        (<Engine>ticket.engine).wait_or_skip(ticket.record.command.step.number)
     if ticket is None or type(event) is NannyEvent:  # that one now lets go of its host array
         calls.event_wait(event)
 
 
 @cython.final
 cdef class Engine:
-    def __init__(self, ring, bint merges):
+    def __init__(self, ring, bint merges, bint has_lazy_waits):
         self.ring, self.context = ring, <Handle><size_t>ring.context.int_ptr
         self.window = Window(ring)
         self.flight = Flight(self.window, ring)
@@ -83,6 +84,9 @@ cdef class Engine:
         self.mover = mover_for(ring.context, ring.device) if self.merges else None
         self.shares_cores = ring.device.type & cl.device_type.CPU
         self.moves_views = not devices.has_unified_memory(ring.device)
+        self.spreads, self.spreads_views = True, devices.shares_buffers_by_range(ring.device)
+        self.narrows = self.spreads_views or (self.merges and bool(devices.merging_verdict(ring.device)))
+        self.lazy = LazyWaits(self.flight) if has_lazy_waits and not self.is_serial else None
         self.next_upkeep = UPKEEP_INTERVAL
 
     # From a record to the driver
@@ -91,6 +95,7 @@ cdef class Engine:
         """Take one command, and give its event, or all that pyopencl's call gave. Call `upkeep` afterwards."""
         self._raise_if_refused()
         self.warn_if_finalized()
+        make_good(self)  # rule: another queue makes waits good
         if wait_for is not None:
             self._follow(record, wait_for)
         self._order_svm(record)
@@ -133,11 +138,20 @@ cdef class Engine:
             raise refusal
         return 0
 
+    cdef int _raise_if_failed(self) except -1:
+        self._raise_if_refused()
+        if self.flight.failure is not None:
+            failure, self.flight.failure = self.flight.failure, None
+            raise failure
+        return 0
+
     cdef int _follow(self, Record record, object wait_for) except -1:
-        """Make our own events parents. A pending one from elsewhere makes the command a fence."""
+        """Make our own events parents, but for those of arrays. A pending one from elsewhere makes a fence."""
         cdef Ticket ticket
         for event in wait_for:
             ticket = ticket_of(event)
+            if ticket is not None and ticket.engine is self and ticket.original is not None:
+                continue  # the hazards order all that an array's event is there for
             if type(event) is Number or (ticket is not None and ticket.engine is self):
                 number = (<Number>event).value if ticket is None else ticket.record.command.step.number
                 record.command.step.parents.push_back(number)
@@ -196,7 +210,7 @@ cdef class Engine:
             BUILDER.ask(merger)
         return 0
 
-    cdef int _publish(self, Record record) except -1:
+    cdef int _publish(self, Record record, bint gathers) except -1:
         """Number the record, find its parents and append it. No Python runs here."""
         cdef Step *step = &record.command.step
         cdef Hazard hazard
@@ -210,6 +224,8 @@ cdef class Engine:
                 step.parents.push_back(hazard.parent)
         if step.is_fence:
             self.era, self.newest_fence = self.era + 1, step.number
+        if self.lazy is not None:
+            self.lazy.note(record, gathers)
         self.flight.append(record)
         self.window.publish(record.command)
         return 0
@@ -222,7 +238,7 @@ cdef class Engine:
         if self.spreads_all:
             step.cost = 1.0
         elif self.merges_all:
-            step.cost = MIDDLING
+            step.cost = record.length = MIDDLING
         elif record.work and not (self.is_serial or self.loans):
             self.flight.costs.price(record)
         step.signals = record.is_sampled or self.needs_times or self.always_timed
@@ -230,6 +246,8 @@ cdef class Engine:
             step.lane, step.track = 0, HOME
         else:
             step.track = TIMED if step.signals and not self.always_timed else PLAIN
+        if not self.spreads or (record.is_narrowed and not self.spreads_views):
+            step.lane = 0
         return 0
 
     cdef int _note_moves(self, Record record) except -1:
@@ -251,7 +269,7 @@ cdef class Engine:
             self._drain(self.flight.newest)
         cdef double called = now()
         cdef bint is_left = self._is_worth_deferring(called)
-        self._publish(record)
+        self._publish(record, True)
         if is_left:
             self.last_launch = called
             return 0 if self.merges_all else self.window.offer()
@@ -273,12 +291,13 @@ cdef class Engine:
         """Make pyopencl's own call for the record, behind all that has gathered."""
         cdef Command *command = record.command
         call, record.call = record.call, None
+        make_good()
         for watcher in self.flight.watchers:
             call = watcher.around(record, call)
         cdef bint is_outermost = self._drain(UINT64_MAX)
         cdef Step *confined = self.window.confined
         try:
-            self._publish(record)
+            self._publish(record, False)
             self.window.plan_round()
             queue = self.window.lanes.wrappers[self.window.lanes.prepare(command)]
             handles = self.window.lanes.wait_list
@@ -440,13 +459,20 @@ cdef class Engine:
         self.window.waited_after.store(self.flight.newest)
         for watcher in self.flight.watchers:
             watcher.host_waited(self, upto, started or time.perf_counter(), False)
-        self._raise_if_refused()
-        if self.flight.failure is not None:
-            failure, self.flight.failure = self.flight.failure, None
-            raise failure
+        self._raise_if_failed()
+
+    cpdef wait_or_skip(self, uint64_t upto):
+        """The same, for a wait that gives the program nothing. A capture must see every wait."""
+        cdef uint64_t least = upto
+        if self.lazy is not None and not (self.loans or self.needs_details or shared.refusal is not None):
+            least = self.lazy.skip(self, upto)
+        if least == upto:
+            return self.wait(upto)
+        self.settle(least)
+        self._raise_if_failed()
 
     def finish(self):
-        self.wait(self.flight.newest)
+        self.wait_or_skip(self.flight.newest)
         if self.loans or self.frees_svm:
             calls.finish(self.ring.home)
 
@@ -456,6 +482,9 @@ cdef class Engine:
         if number <= self.flight.retired:
             return []
         self._raise_if_refused()
+        if self.lazy is not None:
+            self.lazy.must_end = max(self.lazy.must_end, number)
+            make_good()  # rule: a query makes waits good
         self._deliver(number)
         frontier = self.flight.frontier(number)
         for record in frontier:

@@ -11,6 +11,7 @@ from clsched._engine.record cimport Record
 cdef class Ticket:
     cdef readonly object engine
     cdef readonly Record record
+    cdef object original  # for an array's copy of an event; else None
 
 
 @cython.final
@@ -18,4 +19,5 @@ cdef class Number:
     cdef uint64_t value
 
 cdef object new_event(object engine, Record record)
+cdef object array_event(object event)
 cpdef Ticket ticket_of(object event)

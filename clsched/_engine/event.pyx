@@ -6,6 +6,12 @@ from libcpp.atomic cimport memory_order_relaxed
 
 import pyopencl as cl
 
+cdef extern from "structmember.h":
+    """
+    #define slot_offset(descriptor) (((PyMemberDescrObject *)(descriptor))->d_member->offset)
+    """
+    Py_ssize_t slot_offset(object descriptor)
+
 
 @cython.final
 @cython.no_gc
@@ -14,7 +20,8 @@ cdef class Ticket:
     """Ties an event to its command, and tells the planner when the program has dropped it."""
 
     def __dealloc__(self):
-        self.record.command.is_held.store(False, memory_order_relaxed)
+        if self.original is None:
+            self.record.command.is_held.store(False, memory_order_relaxed)
 
 
 @cython.final
@@ -34,15 +41,28 @@ class Event(cl.Event):
 
 cdef object _Event = Event, NannyEvent = cl.NannyEvent
 cdef tuple NO_ARGUMENTS = ()
+cdef Py_ssize_t TICKET_AT = slot_offset(Event._clsched)  # an array brings a dozen events to each operation
+
+
+cdef object _event_with(object engine, Record record, object original):
+    cdef Ticket ticket = Ticket.__new__(Ticket)
+    ticket.engine, ticket.record, ticket.original = engine, record, original
+    event = (<PyTypeObject *>_Event).tp_new(<type>_Event, <PyObject *>NO_ARGUMENTS, NULL)
+    event._clsched = ticket
+    return event
 
 
 cdef object new_event(object engine, Record record):
-    cdef Ticket ticket = Ticket.__new__(Ticket)
-    ticket.engine, ticket.record = engine, record
-    event = (<PyTypeObject *>_Event).tp_new(<type>_Event, <PyObject *>NO_ARGUMENTS, NULL)
-    event._clsched = ticket
     record.command.is_held.store(True, memory_order_relaxed)
-    return event
+    return _event_with(engine, record, None)
+
+
+cdef object array_event(object event):
+    """What an array keeps in an event's place. It equals that, but in its own queue's wait lists it orders nothing."""
+    cdef Ticket ticket = ticket_of(event)
+    if ticket is None or ticket.original is not None:
+        return event
+    return _event_with(ticket.engine, ticket.record, event)
 
 
 def event_for(engine, Record record):
@@ -53,7 +73,8 @@ def event_for(engine, Record record):
 cpdef Ticket ticket_of(object event):
     """None for any object that is not the event of one of our commands."""
     if type(event) is _Event:
-        return event._clsched
+        ticket = (<PyObject **>(<char *><PyObject *>event + TICKET_AT))[0]
+        return None if ticket == NULL else <Ticket>ticket
     return getattr(event, "_clsched", None) if type(event) is NannyEvent else None
 
 

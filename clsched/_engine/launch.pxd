@@ -14,6 +14,7 @@ cdef struct Rule:  # for one argument, before marks and buffer flags
     bint is_memory, reads, writes
     Origin origin
     bint is_const
+    int element_size  # of an array that the kernel uses only within its view; else 0
 
 
 @cython.final
@@ -24,6 +25,7 @@ cdef class Launcher:
     cdef uint64_t serial  # of its function
     cdef bint is_opaque  # its source was not followed
     cdef bint has_required_group
+    cdef int start, stop  # as `ArrayViews` has them, or -1
     cdef object kernel  # the submitter's own, made on first need
     cdef Handle handle
     cdef Mutex lock

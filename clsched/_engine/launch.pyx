@@ -2,32 +2,38 @@
 
 cimport cython
 from cpython.number cimport PyNumber_Index
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.math cimport ilogb
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
 from clsched._engine.arguments cimport (
     LOCAL, MEMORY, NULL_POINTER, OTHER, UNSEEN, VALUE, Argument, Binding, assign, binding_of,
 )
 from clsched._engine.engine cimport Engine
+from clsched._engine.lazy cimport make_good
 from clsched._engine.record cimport (
     CALL, FROM_DECLARE, FROM_FLAG, FROM_MARK, FROM_NOTHING, FROM_SOURCE, LAUNCH, Grid, Record, mix, new_record,
 )
 
 import pyopencl as cl
+import pyopencl.array
 
 from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._engine import details
 from clsched._engine.event import export
 from clsched._errors import BadType
+from clsched._kernels.array_views import find_views
 from clsched._kernels.programs import program_of
 
-cdef object READ = Access.READ, WRITE = Access.WRITE, Kernel = cl.Kernel
+cdef object READ = Access.READ, WRITE = Access.WRITE, Kernel = cl.Kernel, Array = pyopencl.array.Array
 cdef object nd_range = calls.nd_range
 cdef object OPTIONS = frozenset(["global_offset", "wait_for", "g_times_l", "allow_empty_ndrange"])
 cdef uint64_t MAX_ITEMS = 1 << 31  # in the first dimension; drivers differ beyond these two
 cdef uint64_t MAX_ROWS = 65535  # in the others
+cdef int64_t MAX_ELEMENTS = 1 << 56  # of an array, so that its bytes can be counted
 
 
 @cython.final
@@ -38,12 +44,15 @@ cdef class Launcher:
         self.name, self.labels, self.serial = function.name, function.labels, function.serial
         self.fence = function.beyond and f"it {function.beyond}"
         self.is_opaque, self.has_required_group = bool(function.failure), function.has_required_group
+        sizes, self.stop, start = function.views or ({}, -1, None)
+        self.start = -1 if start is None else start
         for index, argument in enumerate(function.arguments):
             access = function.access(index)
             origin = FROM_DECLARE if index in function.declared else FROM_SOURCE if argument.access else FROM_NOTHING
-            self.rules.push_back(
-                Rule(argument.is_memory, access is not WRITE, access is not READ, origin, argument.casts_away_const)
-            )
+            self.rules.push_back(Rule(
+                argument.is_memory, access is not WRITE, access is not READ, origin, argument.casts_away_const,
+                sizes.get(index, 0),
+            ))
 
 
 def function_of(kernel):
@@ -53,6 +62,8 @@ def function_of(kernel):
     cdef Binding binding = binding_of(kernel)
     if binding.function is None:
         binding.function = program_of(kernel).function(kernel)
+        if binding.keeps_to_views:
+            binding.function.views = find_views(binding.function.arguments)
     return binding.function
 
 
@@ -116,6 +127,29 @@ cdef int _read_arguments(Record record, Binding binding, Launcher launcher) exce
             elif argument.value.size() <= 8:  # a loop count or a size says much about the time
                 record.work = mix(record.work, _magnitude(record.command.values.back()))
     return 0
+
+
+cdef int64_t _long(Binding binding, int index) noexcept:
+    """An argument of that type, or -1."""
+    cdef Argument argument = <Argument>binding.arguments[index]
+    cdef int64_t value = -1
+    if argument.sort == VALUE and argument.value.size() == sizeof(value):
+        memcpy(&value, argument.value.data(), sizeof(value))
+    return value
+
+
+cdef void _narrow_to_views(Record record, Binding binding, Launcher launcher) noexcept:
+    """Let each array stand for the elements that the launch visits. A scalar on the device counts as that many too."""
+    cdef int64_t count = _long(binding, launcher.stop), size
+    cdef size_t use
+    cdef int index
+    if launcher.start >= 0 and (_long(binding, launcher.start) < 0 or _long(binding, launcher.start + 1) < 1):
+        return
+    for use in range(record.command.operands.size() if 0 < count < MAX_ELEMENTS else 0):
+        index = record.command.operands[use].index
+        size = count * launcher.rules[index].element_size
+        if record.command.operands[use].origin == FROM_SOURCE and size:
+            record.narrow(use, _long(binding, index + 1), size)
 
 
 cdef int _read_sizes(size_t *sizes, object given) except -1:
@@ -213,6 +247,7 @@ cdef object _launch(
     if binding.has_parameters:  # rule: a Parameter counts as it is at the launch
         binding.refresh_parameters(kernel)
     if engine is None:
+        make_good()  # rule: a plain queue's launch makes waits good
         wait_for = None if wait_for is None else export(wait_for)
         return nd_range(queue, kernel, size, group, offset, wait_for, counts_groups, may_be_empty)
     function = binding.function or function_of(kernel)
@@ -226,6 +261,8 @@ cdef object _launch(
     cdef bint has_grid = _read_grid(&record.command.grid, size, group, offset, counts_groups)
     record.command.action = LAUNCH if has_grid and not binding.is_exposed else CALL
     _read_arguments(record, binding, launcher)
+    if launcher.stop >= 0 and engine.narrows:
+        _narrow_to_views(record, binding, launcher)
     if has_grid:
         _note_grid(record, launcher)
     if engine.needs_details:
@@ -279,6 +316,40 @@ cdef inline object _option(dict options, str name, object default):
     return options.get(name, default) if options else default  # most calls have none, and a lookup is not free
 
 
+cdef bint _are_arrays_fit(tuple types, tuple args) except -1:
+    """Whether each argument that must be an array is a contiguous one on this queue. Others are left to the invoker."""
+    cdef Py_ssize_t at
+    for at in range(len(types)):
+        if _is_array(types[at]):
+            array = args[3 + at]
+            if not (PyObject_TypeCheck(array, <PyTypeObject *>Array) and array.flags.forc and array.queue is args[0]):
+                return False
+    return True
+
+
+cdef inline bint _is_array(object type_char) noexcept:
+    return type_char is not None and (<bytes>type_char)[0] == b"A"
+
+
+cdef object _set_arguments(Binding binding, object kernel, tuple types, tuple args, object wait_for):
+    """An array is two arguments, its buffer and its offset. Gives the wait list with the arrays' events added."""
+    cdef Py_ssize_t at, index = 0
+    cdef list events = None
+    for at in range(len(types)):
+        value = args[3 + at]
+        if _is_array(types[at]):
+            assign(binding, kernel, index, None, value.base_data)
+            assign(binding, kernel, index + 1, b"l", value.offset)
+            if events is None:
+                wait_for = events = [] if wait_for is None else list(wait_for)
+            events.extend(value.events)
+            index += 2
+        else:
+            assign(binding, kernel, index, <bytes>types[at], value)
+            index += 1
+    return wait_for
+
+
 def call_kernel(kernel, /, *args, **options):
     """`kernel(queue, size, group, *arguments)`. No other thread gets between the arguments and the launch.
 
@@ -288,18 +359,18 @@ def call_kernel(kernel, /, *args, **options):
     cdef Binding binding = binding_of(kernel)
     cdef tuple types = kernel._clsched_types
     cdef Engine engine = getattr(args[0] if args else options.get("queue"), "_clsched", None)
-    cdef Py_ssize_t index
     binding.enter()
     try:
-        if types is None or len(args) != 3 + len(types) or (options and not OPTIONS.issuperset(options)):
+        if (
+            types is None or len(args) != 3 + len(types) or (options and not OPTIONS.issuperset(options))
+            or (len(types) != len(binding.arguments) and not _are_arrays_fit(types, args))
+        ):
             event = kernel._clsched_invoker(kernel, *args, **options)
         else:
-            for index in range(len(types)):
-                assign(binding, kernel, index, <bytes>types[index], args[3 + index])
+            wait_for = _set_arguments(binding, kernel, types, args, _option(options, "wait_for", None))
             event = _launch(
                 args[0], engine, kernel, binding, args[1], args[2], _option(options, "global_offset", None),
-                _option(options, "wait_for", None), _option(options, "g_times_l", False),
-                _option(options, "allow_empty_ndrange", False),
+                wait_for, _option(options, "g_times_l", False), _option(options, "allow_empty_ndrange", False),
             )
     finally:
         binding.callers -= 1

@@ -7,15 +7,15 @@ import contextlib
 import gc
 import os
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import pyopencl as cl
 
-from clsched._engine import loans
+from clsched._engine import lazy, loans
 from clsched._engine.builder import BUILDER
 from clsched._engine.engine import SHARED, Engine
 from clsched._engine.ring import Ring
-from clsched._engine.statistics import Statistics
 from clsched._engine.watcher import Watcher
 from clsched._errors import Error, warn
 from clsched._memory.staging import Staging
@@ -23,8 +23,9 @@ from clsched._memory.staging import Staging
 WATCH_ALL: list[Watcher] = []
 """These watch every queue that is made."""
 
-on_drop: list[Any] = []
-"""Told the final statistics of each engine that goes."""
+on_open: list[Callable[[Engine], object]] = []
+on_drop: list[Callable[[Engine], object]] = []
+"""These are shown each engine that comes, and each that goes."""
 
 _has_existed = False
 
@@ -34,16 +35,18 @@ def engines() -> list[Engine]:
     return list(SHARED.engines)
 
 
-def open_engine(queue: Any, ring: Ring, merges: bool) -> Engine:
+def open_engine(queue: Any, ring: Ring, merges: bool, has_lazy_waits: bool) -> Engine:
     global _has_existed
     _has_existed = True
     _drop_idle()
-    engine = Engine(ring, merges)
+    engine = Engine(ring, merges, has_lazy_waits)
     engine.staging = Staging(ring.context, ring.device, ring.size > 1 and not ring.always_timed)
     engine.queue = weakref.ref(queue, lambda _: _abandon(engine))
     SHARED.engines.append(engine)
     for watcher in list(WATCH_ALL):
         engine.watch(watcher)
+    for tell in on_open:
+        tell(engine)
     return engine
 
 
@@ -69,13 +72,12 @@ def _flush_for_the_last_time(engine: Engine) -> None:
 def _drop_idle() -> None:
     """Let go of the engines whose queue is gone and whose work has ended."""
     for engine in engines():
-        if engine.queue is None:
-            statistics: Statistics = engine.statistics()
-            if not statistics.in_flight:
-                with contextlib.suppress(ValueError):  # another thread was quicker
-                    SHARED.engines.remove(engine)
-                    for tell in on_drop:
-                        tell(statistics)
+        if engine.queue is None and not engine.statistics().in_flight:
+            lazy.forget(engine)
+            with contextlib.suppress(ValueError):  # another thread was quicker
+                SHARED.engines.remove(engine)
+                for tell in on_drop:
+                    tell(engine)
 
 
 def quiesce(engine: Engine) -> None:

@@ -76,6 +76,9 @@ cdef class Record:
     cdef uint64_t shape  # equal for commands that the driver accepts or refuses alike
     cdef uint64_t work  # equal for launches that take about as long; 0 for other commands
     cdef uint64_t fresh_bytes  # of the held memory that no command used before
+    cdef float length  # seconds on the device, rather too many than too few; 0 if unknown
+    cdef uint64_t work_before  # for `LazyWaits`
+    cdef bint is_narrowed  # an operand stands for an array's view, and not for the whole buffer
     cdef size_t explicit_parents  # the first so many came from `wait_for`
     cdef bint is_plain  # all its operands are plain memory objects, which it holds
     cdef bint is_opaque, uses_svm
@@ -96,6 +99,7 @@ cdef class Record:
     cdef readonly double called  # by `time.perf_counter`, while something watches
 
     cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1
+    cdef void narrow(self, size_t use, int64_t offset, int64_t size) noexcept
     cdef int hold(self, object value) except -1
     cdef int add_value(self, const void *value, int64_t size) except -1
     cdef void let_go(self) noexcept

@@ -8,7 +8,7 @@ from clsched._core.hazards cimport region_of
 from clsched._core.plan cimport ANY_LANE
 from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, driver, status_of, time_of
 from clsched._engine.threads cimport prefetch_to_write
-from clsched._memory.memory cimport HOST, IMAGE, PIPE, SVM
+from clsched._memory.memory cimport BUFFER, HOST, IMAGE, PIPE, POOLED, SVM
 
 import pyopencl as cl
 
@@ -101,6 +101,17 @@ cdef class Record:
                 self.hold(<object>memory.wrapper)
             memory = memory.parent
         return 0
+
+    cdef void narrow(self, size_t use, int64_t offset, int64_t size) noexcept:
+        """Let an operand stand for these bytes of its buffer. A pool's block is a little larger than its array."""
+        cdef Memory memory = <Memory>self.command.operands[use].memory
+        cdef Span *span = &self.command.uses[use].span
+        cdef int64_t whole = memory.size
+        if memory.kind in (BUFFER, POOLED) and span.key != HOST and not memory.is_unplaced:
+            if size > 0 and 0 <= offset <= whole - size and (offset or size < whole - whole // 8):
+                span.start += offset
+                span.end = span.start + size  # rule: a view stands for all its bytes
+                self.is_narrowed = True
 
     cdef int hold(self, object value) except -1:
         self.command.held.push_back(<PyObject *>value)

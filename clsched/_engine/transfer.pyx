@@ -6,17 +6,23 @@ from cpython.object cimport PyObject
 from libc.stdint cimport UINT32_MAX, UINT64_MAX, uint32_t, uint64_t
 
 from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY, Handle
+from clsched._driver.redirect cimport Original
 from clsched._engine.record cimport CALL, COPY, COPY_RECTANGLE, FILL, FROM_COMMAND, Extent, Record, mix, new_record
 from clsched._memory.memory cimport IMAGE, Memory, describe, describe_host, is_memory
 
 import math
+import sys
+
+import pyopencl.array
 
 from clsched._driver import calls
 from clsched._engine import details
 from clsched._memory.pinned import is_pageable
 
 cdef tuple LABELS = ("the source", "the target", "the host array", "the mapped memory")
+cdef object read_buffer = calls.read_buffer, copy_buffer = calls.copy_buffer, ARRAY_MODULE = vars(pyopencl.array)
 cdef float DEVICE_BYTE = 1 / 200e9, HOST_BYTE = 1 / 10e9  # seconds; rough, as they only choose a lane
+cdef float SLOW_BYTE = 1 / 5e9  # seconds; few devices need longer to copy one
 cdef uint64_t MOST_ITEMS = 1 << 16, MOST_ITEMS_ON_A_CPU = 1 << 10  # beyond these, the driver's own copy is as good
 
 
@@ -25,13 +31,16 @@ cdef class _Call:
     cdef dict named
 
     def __call__(self, queue, waits):
-        cdef dict named = self.named.copy()
+        cdef list names = ["queue"], values = [queue]
+        for name, value in self.named.items():
+            names.append(name)
+            values.append(value)
         if waits and self.entry.takes_waits:
-            named["wait_for"] = waits
+            names.append("wait_for")
+            values.append(waits)
         elif waits:
             calls.marker(queue, waits)
-        named["queue"] = queue
-        return self.entry.original(**named)
+        return (<Original>self.entry.original).call(tuple(values), tuple(names))
 
 
 cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
@@ -41,6 +50,7 @@ cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
     cdef Memory memory
     cdef bint is_read
     cdef str parameter, role
+    original = entry.original
     call.entry, call.named = entry, named
     record.call, record.labels, record.fence = call, LABELS, entry.fence
     host = None
@@ -60,10 +70,13 @@ cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
     try:
         record.size = _size(record, named)
         if host is None:
-            _read_extent(record, entry.original, named)
+            _read_extent(record, original, named)
     except (BufferError, KeyError, OverflowError, TypeError, ValueError):  # left to pyopencl, which mostly refuses it
         record.command.action = CALL
     record.command.step.cost = record.size * (DEVICE_BYTE if host is None else HOST_BYTE)
+    record.length = record.size * SLOW_BYTE
+    if engine.narrows and _reads_a_view(record, original):
+        record.narrow(0, named.get("src_offset", 0), record.size)
     if engine.merges and record.command.action != CALL:
         _offer_as_launch(record, engine)
     if engine.flight.watchers:
@@ -84,6 +97,16 @@ def submit_call(Engine engine, str name, call, wait_for, written=(), fence=None)
     event = engine.submit(record, wait_for)
     engine.upkeep()
     return event
+
+
+cdef bint _reads_a_view(Record record, object original) except -1:
+    """Whether it is an array's download or copy of a part of its buffer."""
+    if not (original is read_buffer or original is copy_buffer) or record.command.operands.size() != 2:
+        return False
+    if record.size == (<Memory>record.command.operands.front().memory).size:
+        return False
+    caller = sys._getframe().f_back  # of `enqueue_copy`
+    return caller is not None and caller.f_globals is ARRAY_MODULE
 
 
 cdef uint64_t _size(Record record, dict named) except? 0:
@@ -116,7 +139,7 @@ cdef int _read_extent(Record record, object original, dict named) except -1:
     cdef Extent *at = &record.command.extent
     cdef Py_buffer pattern
     cdef size_t index, count
-    if original is calls.copy_buffer and record.command.operands.size() == 2:
+    if original is copy_buffer and record.command.operands.size() == 2:
         at.source_origin[0] = PyNumber_Index(named.get("src_offset", 0))
         at.target_origin[0] = PyNumber_Index(named.get("dst_offset", 0))
         PyNumber_Index(named.get("byte_count", 0))

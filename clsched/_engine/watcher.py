@@ -17,6 +17,7 @@ class Watcher:
     spreads_all = False  # every command counts as long, so that timing decides no lane
     merges_all = False  # commands gather until they are needed and wait for their builds, so that timing stops no merge
     wraps_calls = False  # nothing is deferred, and `around` may change each call
+    checks_replays = False  # each replay first calls its step again, without running the commands
 
     def attached(self, engine: Engine) -> None: ...
     def recorded(self, engine: Engine, record: Record) -> None: ...
@@ -28,6 +29,9 @@ class Watcher:
 
     def interrupted(self, engine: Engine, what: str) -> None:
         """The program is about to do something that the queue cannot follow."""
+
+    def replay_differs(self, difference: str) -> None:
+        """The step would no longer make the commands that its tick holds."""
 
     def around(self, record: Record, call: Any) -> Any:
         return call

@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._driver import calls, opencl
-from clsched._engine import loans, process
+from clsched._engine import lazy, loans, process
 from clsched._engine.event import export
 from clsched._engine.transfer import submit_call
 from clsched._intercept.events import users_queue
@@ -84,6 +84,18 @@ def _release(original: Any, value: Any) -> None:
     note_release(value)
 
 
+def _give_handle(original: Any, value: Any) -> int:
+    """Native code may use it on a queue of its own, at any time."""
+    lazy.share(memory_of(value))  # rule: a handle is shared
+    return original(value)
+
+
+def _take_handle(original: Any, *args: Any, **kwargs: Any) -> Any:
+    value = original(*args, **kwargs)
+    lazy.share(memory_of(value))
+    return value
+
+
 def _bind_block(original: Any, block: Any, queue: Any) -> None:
     original(block, queue if _engine(queue) is None else _engine(queue).ring.home)
 
@@ -128,6 +140,7 @@ def _bound_queue(original: Any, svm: Any) -> Any:
 def _free_svm(original: Any, svm: Any, queue: Any = None, wait_for: Any = None) -> cl.Event:
     engine = _engine(queue or calls.bound_queue(svm))
     if engine is None:
+        lazy.make_good()
         event = original(svm, queue, export(wait_for))
     else:  # any kernel might have held a pointer to it
         event = submit_call(engine, "free", functools.partial(original, svm), wait_for, fence="it frees SVM")
@@ -144,6 +157,8 @@ _BUFFERS: dict[str, Any] = {
     "MemoryPool.allocate": _allocate_from_pool,
     "Buffer.get_sub_region": _make_view,
     "Buffer.__getitem__": _make_view,
+    "MemoryObjectHolder.int_ptr.fget": _give_handle,
+    "MemoryObject.from_int_ptr": _take_handle,
     "MemoryObject.release": _release,
     "PooledBuffer.release": _release,
     "PooledBuffer.bind_to_queue": _bind_block,

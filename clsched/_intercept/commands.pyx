@@ -2,6 +2,7 @@
 
 from clsched._engine.engine cimport Engine
 from clsched._engine.event cimport Ticket, ticket_of
+from clsched._engine.lazy cimport make_good, share
 from clsched._engine.transfer cimport transfer
 from clsched._memory.memory cimport HOST, Memory, describe, describe_host, is_memory
 
@@ -21,12 +22,13 @@ cdef object NannyEvent = cl.NannyEvent
 cdef class _StandIn:
     cdef object entry
     cdef list parameters, sources
-    cdef bint can_block, can_stage, takes_waits
+    cdef bint can_block, can_stage, takes_waits, is_map
 
     def __init__(self, entry):
         self.entry, self.parameters = entry, entry.parameters
         self.can_block, self.takes_waits = entry.can_block, entry.takes_waits
         self.can_stage = entry.original in (calls.read_buffer, calls.write_buffer)
+        self.is_map = entry.name == "map"
         self.sources = [(name, role == "R") for name, role in entry.roles if role in "rR"]
 
     def __call__(self, *args, **kwargs):
@@ -36,6 +38,9 @@ cdef class _StandIn:
             return self.entry.original(*args, **kwargs)  # for its complaint
         cdef Engine engine = getattr(named.get("queue"), "_clsched", None)
         if engine is None:
+            make_good()  # rule: a plain queue's copy makes waits good
+            if self.is_map and is_memory(named.get(self.entry.roles[0][0])):  # for good, as we do not follow its end
+                share(describe(named[self.entry.roles[0][0]]))
             if named.get("wait_for") is None:
                 return self.entry.original(*args, **kwargs)
             return self.entry.original(**named | {"wait_for": export(named["wait_for"])})

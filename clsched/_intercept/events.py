@@ -9,7 +9,7 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._driver import calls
-from clsched._engine import loans, process
+from clsched._engine import lazy, loans, process
 from clsched._engine.engine import Engine, wait
 from clsched._engine.event import Ticket, event_for, own_event, real_event, ticket_of
 from clsched._engine.gates import is_pending
@@ -30,7 +30,7 @@ def wait_for_events(events: Iterable[cl.Event]) -> None:
         else:
             newest[ticket.engine] = max(ticket.record.number, newest.get(ticket.engine, 0))
     for engine, upto in newest.items():
-        engine.wait(upto)
+        engine.wait_or_skip(upto)
     if others or not newest:
         calls.wait_for_events(others)
 
@@ -87,6 +87,12 @@ def set_callback(event: cl.Event, command_exec_callback_type: int, callback: Cal
     calls.set_callback(target, command_exec_callback_type, callback)
 
 
+def set_status(event: cl.UserEvent, status: int) -> None:
+    """That may start commands on another queue, which count on the waits so far."""
+    lazy.make_good()  # rule: a user event makes waits good
+    calls.set_status(event, status)
+
+
 def from_int_ptr(int_ptr_value: int, retain: bool = True) -> cl.Event:
     """The handle of one of our events gives one of ours again."""
     event = calls.event_from_handle(int_ptr_value, retain)
@@ -121,6 +127,7 @@ def patch() -> None:
     calls.wait_for_events.redirect(wait_for_events)
     calls.event_info.redirect(get_info)
     calls.set_callback.redirect(set_callback)
+    calls.set_status.redirect(set_status)
     calls.event_from_handle.redirect(from_int_ptr)
     calls.event_time.redirect(get_profiling_info)
     calls.event_handle.redirect(lambda event: calls.event_handle(own_event(event)))

@@ -20,12 +20,6 @@ calls.expect_parameters(
 )
 
 
-def _int_ptr(kernel: cl.Kernel) -> int:
-    """Native code may set arguments through the handle, so from now on only this very kernel is launched."""
-    arguments.binding_of(kernel).is_exposed = True
-    return calls.kernel_handle(kernel)
-
-
 def _make_kernel(kernel: Any, *args: Any, **kwargs: Any) -> None:
     calls.make_kernel(kernel, *args, **kwargs)
     kernel._clsched_types = (None,) * kernel.num_args
@@ -38,13 +32,17 @@ def _set_invokers(kernel: Any, enqueue: Any, set_args: Any) -> None:
 
 
 def _type_chars(types: Any) -> tuple[bytes | None, ...] | None:
-    """How an invoker for these argument types sets each, as `assign` takes it. None if it does more than that."""
-    if any(isinstance(given, VectorArg) for given in types):  # an array stands for several arguments
+    """How an invoker for these argument types sets each, as `call_kernel` takes it. None if it does more."""
+    chars = list(map(_type_char, types))
+    if not set(chars) <= {None, *"AbBhHiIlLfdV"}:
         return None
-    chars = [None if given is None else np.dtype(given).char for given in types]
-    if not set(chars) <= {None, *"bBhHiIlLfdV"}:
-        return None
-    return tuple(char and char.encode() for char in chars)
+    return tuple(None if char is None else char.encode() for char in chars)
+
+
+def _type_char(given: Any) -> str | None:
+    if isinstance(given, VectorArg):
+        return "A" if given.with_offset and np.dtype(np.int64).char == "l" else "?"
+    return None if given is None else np.dtype(given).char
 
 
 def _noting_types(generate: Callable[..., Any]) -> Callable[..., Any]:
@@ -80,5 +78,5 @@ def patch() -> None:
     calls.set_numbers.redirect(arguments.set_numbers)
     if calls.set_arg_svm is not None:
         calls.set_arg_svm.redirect(arguments.set_arg)
-    calls.kernel_handle.redirect(_int_ptr)
+    calls.kernel_handle.redirect(arguments.expose)
     calls.wrap_invoker_maker(_noting_types)

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from clsched._driver import calls
+from clsched._engine import lazy
 from clsched._engine.engine import SHARED, Engine
 from clsched._engine.event import export
 from clsched._engine.transfer import submit_call
@@ -35,6 +36,7 @@ class MemoryMap(cl.MemoryMap):
 def adopt(engine: Engine, array: np.ndarray[Any, Any], mapped: Memory, is_pending: bool) -> Any:
     """The same array over a map of ours. Copies may use it, so the map and the unmap write its addresses too."""
     written = [mapped, host_memory(array)]
+    lazy.share(mapped)
     result = np.asarray(MemoryMap(engine.queue and engine.queue(), array, written))
     if is_pending:  # the addresses were not known until the driver answered
         submit_call(engine, "map", calls.marker, None, written)
@@ -47,15 +49,19 @@ def release(memory_map: Any, queue: Any = None, wait_for: Any = None) -> cl.Even
     # Cleared first: after Ctrl-C pyopencl's map unmaps itself if need be, but a second unmap would be fatal.
     was_mapped, memory_map._is_mapped = memory_map._is_mapped, False
     try:
-        return _unmap(memory_map._map, queue or memory_map._queue, wait_for, memory_map._written, None)
+        event = _unmap(memory_map._map, queue or memory_map._queue, wait_for, memory_map._written, None)
     except Exception:
         memory_map._is_mapped = was_mapped
         raise
+    if was_mapped:
+        lazy.unshare(memory_map._written[0])
+    return event
 
 
 def _unmap(memory_map: Any, queue: Any, wait_for: Any, written: list[Memory], fence: str | None) -> cl.Event:
     engine = getattr(queue, "_clsched", None)
     if engine is None:
+        lazy.make_good()
         return calls.unmap(memory_map, queue, export(wait_for))
     return submit_call(engine, "unmap", functools.partial(calls.unmap, memory_map), wait_for, written, fence)
 

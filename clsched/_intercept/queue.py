@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -21,9 +21,7 @@ from clsched._intercept.events import users_queue
 from clsched._intercept.patching import patch
 from clsched._intercept.rebind import rebind, stand_in
 from clsched._replay.capture import capture
-
-if TYPE_CHECKING:
-    from clsched._replay.tick import Tick
+from clsched._replay.tick import Tick
 
 
 class CommandQueue(cl.CommandQueue):
@@ -31,6 +29,7 @@ class CommandQueue(cl.CommandQueue):
 
     `lanes` is the number of driver queues to spread them over: by default `CLSCHED_LANES`, else what suits
     the device. `merge` says whether independent launches may run as one: by default `CLSCHED_MERGE`, else they may.
+    `lazy_waits` lets a wait return early if the program cannot tell: by default `CLSCHED_LAZY_WAITS`, else not.
     """
 
     __module__ = "clsched"
@@ -47,15 +46,16 @@ class CommandQueue(cl.CommandQueue):
         *,
         lanes: int | None = None,
         merge: bool | None = None,
+        lazy_waits: bool | None = None,
     ) -> None:
         if SHARED.refusal:
             raise Error(SHARED.refusal)
         lanes = Defaults.lanes if lanes is None else devices.checked_lanes(lanes)
-        merges = _merges(Defaults.merge if merge is None else merge)
+        merges = _switch("merge", Defaults.merge if merge is None else merge, True)
+        is_lazy = _switch("lazy_waits", Defaults.lazy_waits if lazy_waits is None else lazy_waits, False)
         patch()
-        self._clsched = process.open_engine(
-            self, Ring(context, device, properties, Defaults.forced_lanes or lanes), merges
-        )
+        ring = Ring(context, device, properties, Defaults.forced_lanes or lanes)
+        self._clsched = process.open_engine(self, ring, merges, is_lazy)
 
     # pyopencl.array asks for the first two several times in each operation. A subclass may assign to any.
     @functools.cached_property
@@ -85,9 +85,12 @@ class CommandQueue(cl.CommandQueue):
         with loans.lending(engine) as home:
             yield home
 
-    def capture(self, step: Callable[[], object]) -> Tick:
-        """Call `step` twice, for real, and keep its commands for `Tick.replay`."""
-        return capture(self, step)
+    def capture(self, step: Callable[[], object], *, before: Callable[[], object] | None = None) -> Tick:
+        """Call `step` twice, for real, and keep its commands for `Tick.replay`.
+
+        `before` is called ahead of both calls and of each replay, and is not captured. Set Parameters in it.
+        """
+        return capture(self, step, before)
 
     @property
     def int_ptr(self) -> int:
@@ -123,18 +126,25 @@ class Defaults:
 
     lanes: int | None = None  # from `install`, for those that do not say
     merge: bool | None = None  # likewise
+    lazy_waits: bool | None = None  # likewise
     forced_lanes: int | None = None  # by a command such as `clsched check`, whatever they say
 
 
-def _merges(merge: object) -> bool:
-    if merge is None:
-        text = os.environ.get("CLSCHED_MERGE", "").strip()
-        if text not in ("", "0", "1"):
-            raise BadValue(f"CLSCHED_MERGE must be 0 or 1, not {text!r}")
-        return text != "0"
-    if not isinstance(merge, (int, np.bool_)) or merge not in (False, True):
-        raise BadType(f"merge must be True, False or None, not {merge!r}")
-    return bool(merge)
+def _switch(name: str, given: object, default: bool) -> bool:
+    """An option that is on or off: as it is given, else as its environment variable says."""
+    if given is not None:
+        return _checked(name, given)
+    variable = f"CLSCHED_{name.upper()}"
+    text = os.environ.get(variable, "").strip()
+    if text not in ("", "0", "1"):
+        raise BadValue(f"{variable} must be 0 or 1, not {text!r}")
+    return text == "1" if text else default
+
+
+def _checked(name: str, given: object) -> bool:
+    if not isinstance(given, (int, np.bool_)) or given not in (False, True):
+        raise BadType(f"{name} must be True, False or None, not {given!r}")
+    return bool(given)
 
 
 def _make(context: cl.Context, device: Any = None, properties: Any = None, **options: Any) -> cl.CommandQueue:
@@ -147,10 +157,12 @@ _STAND_IN = stand_in(calls.Queue, CommandQueue, _make)
 _construct = calls.constructor(calls.Queue)
 
 
-def install(lanes: int | None = None, *, merge: bool | None = None) -> None:
+def install(lanes: int | None = None, *, merge: bool | None = None, lazy_waits: bool | None = None) -> None:
     """From now on `pyopencl.CommandQueue(...)` makes ours, in every module. Queues made before stay plain."""
     lanes = None if lanes is None else devices.checked_lanes(lanes)
-    Defaults.lanes, Defaults.merge = lanes, None if merge is None else _merges(merge)
+    merge = None if merge is None else _checked("merge", merge)
+    lazy_waits = None if lazy_waits is None else _checked("lazy_waits", lazy_waits)
+    Defaults.lanes, Defaults.merge, Defaults.lazy_waits = lanes, merge, lazy_waits
     patch()
     _construct.redirect(_make)  # for references that were stored before
     rebind(calls.Queue, _STAND_IN)  # for subclasses that are defined later

@@ -13,6 +13,7 @@ import pyopencl as cl
 from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._errors import BadType, BadValue, Error, warn
+from clsched._kernels.array_views import ArrayViews
 from clsched._kernels.inference.report import Argument, KernelReport
 from clsched._kernels.widening.subject import Subject
 
@@ -36,6 +37,7 @@ class Function:
         self.mergers: dict[cl.Device, Any] = {}  # the engine's, with the widened kernels
         self.name: str = kernel.function_name
         self.declared: dict[int, Access] = {}
+        self.views: ArrayViews | None = None  # if it is one of pyopencl.array's own
         self._warned: set[int] = set()
 
         report, found = program.report, program.report.kernels.get(self.name)

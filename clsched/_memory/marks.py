@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -85,3 +85,23 @@ class Parameter:
 
     def __repr__(self) -> str:
         return f"clsched.Parameter({self._value!r})"
+
+    if TYPE_CHECKING:  # pyopencl's annotations admit any object with this method as a kernel argument
+
+        def __buffer__(self, flags: int, /) -> memoryview: ...
+
+
+def _refuse_arithmetic(parameter: Parameter, *_: object, **__: object) -> NoReturn:
+    raise BadType(
+        "a Parameter is a kernel argument and not a number, since a replay could not repeat arithmetic on it. "
+        "Compute with its `value`, as in `t.value += dt`. If the result goes to a kernel in a tick, give it a "
+        "Parameter of its own, and set that between replays or in capture's `before`."
+    )
+
+
+# They are set here so that type checkers still flag arithmetic. numpy asks `__array_ufunc__` first.
+for _name in "add sub mul truediv floordiv mod divmod pow and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Parameter, f"__{_name}__", _refuse_arithmetic)
+    setattr(Parameter, f"__r{_name}__", _refuse_arithmetic)
+for _name in "neg pos abs invert round int float complex lt le gt ge array_ufunc".split():  # noqa: SIM905
+    setattr(Parameter, f"__{_name}__", _refuse_arithmetic)

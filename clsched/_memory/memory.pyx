@@ -31,7 +31,7 @@ cdef uint64_t _clock = 0
 cdef uint64_t _releases = 0
 cdef Span ALL_HOST_MEMORY = Span(HOST, 0, UINT64_MAX)
 cdef object Holder = cl.MemoryObjectHolder, PooledBuffer = calls.PooledBuffer, SVMPointer = calls.SVMPointer
-cdef object ndarray = np.ndarray
+cdef object ndarray = np.ndarray, memory_handle = calls.memory_handle
 # The bytes of these have one address. Those of any other owner, such as a mapped file, may have several.
 cdef tuple _PRIVATE = (np.generic, bytes, bytearray, array_module.array, cl.MemoryMap, SVMPointer)
 
@@ -110,7 +110,7 @@ cdef Memory describe(object value):
 
 cdef Memory _describe_object(object value, Memory parent):
     cdef Memory memory = Memory.__new__(Memory)
-    cdef Handle handle = <Handle><size_t>value.int_ptr, below = NULL
+    cdef Handle handle = <Handle><size_t>memory_handle(value), below = NULL
     cdef uint32_t kind = 0
     cdef size_t size = 0
     driver.clGetMemObjectInfo(handle, opencl.MEM_SIZE, sizeof(size), &size, NULL)

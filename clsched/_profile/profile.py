@@ -55,6 +55,8 @@ def describe_edge(trace: Trace, edge: Edge) -> str:
 class Profile:
     """Made by `clsched.profile` or `clsched.load_profile`. Commands are numbered in submission order."""
 
+    __module__ = "clsched"
+
     def __init__(self, trace: Trace | None = None) -> None:
         self._trace = trace
 

@@ -7,29 +7,29 @@ from typing import Any
 
 from clsched._bulk import collector_paused
 from clsched._errors import BadType, Error
-from clsched._memory import allocations
 from clsched._replay.comparison import check
-from clsched._replay.recording import Recording
+from clsched._replay.recording import Recording, is_being_captured
+from clsched._replay.rehearsal import Rehearsal
 from clsched._replay.tick import Tick
 
 
-def capture(queue: Any, step: Callable[[], object]) -> Tick:
+def capture(queue: Any, step: Callable[[], object], before: Callable[[], object] | None) -> Tick:
     if not callable(step):
         raise BadType(f"capture takes a function to call, not {type(step).__name__}")
+    if not (before is None or callable(before)):
+        raise BadType(f"before must be a function to call, not {type(before).__name__}")
     engine = queue._clsched
-    if any(isinstance(watcher, Recording) for watcher in engine.flight.watchers):
+    if is_being_captured(engine):
         raise Error("this queue is being captured already, and captures do not nest")
     if engine.loans > engine.is_exposed:
         raise Error("a step cannot be captured inside `with queue.native()`")
     recording = Recording()
-    recording.begin_call(engine)
-    engine.watch(recording)
-    try:
-        with allocations.listening(recording.allocated):
-            step()
-            recording.begin_call(engine)
-            step()
-    finally:
-        engine.unwatch(recording)
+    for _ in range(2):
+        if before is not None:
+            before()
+        recording.call(engine, step)
     with collector_paused():
-        return Tick(queue, check(recording), recording)
+        commands = check(recording)
+        is_checked = any(watcher.checks_replays for watcher in engine.flight.watchers)
+        rehearsal = Rehearsal(engine, step, commands, recording.made[1]) if is_checked else None
+        return Tick(queue, commands, recording, before, rehearsal)

@@ -14,7 +14,7 @@ from clsched._memory.memory import Kind, Memory, host_memory
 from clsched._replay.recording import Recorded, Recording, Root, root
 
 _SAME_BUFFERS = "Use the same buffers each time: update arrays in place, and put both halves of a ping-pong in one step"
-_SAME_SCALARS = "Pass a clsched.Parameter, and set its value between replays"
+_SAME_SCALARS = "Pass a clsched.Parameter, and set its value between replays or in capture's `before`"
 
 
 def check(recording: Recording) -> list[Recorded]:
@@ -26,17 +26,23 @@ def check(recording: Recording) -> list[Recorded]:
         _refuse(recording.fault)
     if not second:
         _refuse("it enqueues nothing on this queue. Capture on the queue that the step uses.")
+    for difference in differences(first, second, recording.made):
+        _refuse(f"its two calls differ {difference}")
+    return second
+
+
+def differences(first: list[Recorded], second: list[Recorded], made: list[set[Root]]) -> Iterator[str]:
+    """How two calls of a step differ, with the remedy. `made` has the storage that each allocated."""
     twins: dict[Root, Root] = {}
     for number, (a, b) in enumerate(zip(first, second, strict=False)):
-        for difference in _differences(a, b, recording.made, twins):
-            _refuse(f"its two calls differ at command {number}: {difference}.")
+        for difference in _differences(a, b, made, twins):
+            yield f"at command {number}: {difference}."
     if len(first) != len(second):
         extra = max(first, second, key=len)[min(len(first), len(second))]
-        _refuse(
-            f"one call made {len(first)} commands and the next {len(second)}, from {extra.name} on. "
+        yield (
+            f"in length: one call made {len(first)} commands and the next {len(second)}, from {extra.name} on. "
             "Make the same commands in every call, and do one-off work before the capture."
         )
-    return second
 
 
 def is_released(memory: Memory) -> bool:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
 import pyopencl as cl
 
+from clsched._driver import calls
 from clsched._engine.details import UNSEEN, Launch, MemoryArgument, ParameterArgument, Transfer
 from clsched._engine.engine import Engine
 from clsched._engine.record import Record
 from clsched._engine.watcher import Watcher
+from clsched._memory import allocations
 from clsched._memory.marks import Parameter
 from clsched._memory.memory import HOST, Kind, Memory, is_memory, memory_of
 
@@ -27,6 +30,10 @@ def root(memory: Memory) -> Root:
     """Equal for all views of one allocation."""
     region = memory.region
     return region.key, region.start if region.key == HOST else 0
+
+
+def is_being_captured(engine: Engine) -> bool:
+    return any(isinstance(watcher, Recording) for watcher in engine.flight.watchers)
 
 
 @attrs.define
@@ -58,18 +65,36 @@ class Recording(Watcher):
         self._thread = threading.get_ident()
         self._positions: dict[int, int] = {}  # by command number
         self._began_after = 0
-        self._parameters: dict[Parameter, bytes] = {}
+        self._parameters: dict[Parameter, tuple[bytes, str]] = {}  # its value in this call, and a use of it
 
-    def begin_call(self, engine: Engine) -> None:
+    def call(self, engine: Engine, step: Callable[[], object]) -> None:
         self.calls.append([])
         self.made.append(set())
         self._began_after = engine.flight.newest
+        self._parameters = {known: (known.value.tobytes(), use) for known, (_, use) in self._parameters.items()}
+        engine.watch(self)
+        try:
+            with allocations.listening(self.allocated):
+                step()
+        finally:
+            engine.unwatch(self)
+        for parameter, (_, use) in list(self._parameters.items()):
+            self._note_parameter(parameter, use)
+
+    def is_own_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def _note_parameter(self, parameter: Parameter, use: str) -> None:
+        now = parameter.value.tobytes()
+        if self._parameters.setdefault(parameter, (now, use))[0] != now:
+            remedy = "Set its value between replays, or in a function that you give to capture as `before`"
+            self.note(f"{use} is a Parameter that the step itself changes", remedy)
 
     def note(self, fault: str, remedy: str) -> None:
         self.fault = self.fault or f"{fault}. {remedy}."
 
     def allocated(self, block: Any) -> None:
-        if threading.get_ident() == self._thread:
+        if self.is_own_thread():
             memory = memory_of(block)
             self.made[-1].add(root(memory))
             self._keep(memory)
@@ -78,13 +103,13 @@ class Recording(Watcher):
         if memory not in self.wrappers and memory.value is not None:
             self.wrappers[memory] = memory.value
             if memory.kind not in (Kind.POOLED, Kind.SVM):
-                self.spares[memory] = cl.MemoryObject.from_int_ptr(memory.handle)
+                self.spares[memory] = calls.memory_from_handle(memory.handle)
 
     def interrupted(self, engine: Engine, what: str) -> None:
         self.note(f"it {what}", _OUTSIDE)
 
     def host_waited(self, engine: Engine, upto: int, started: float, by_drop: bool) -> None:
-        if threading.get_ident() != self._thread or (by_drop and upto <= self._began_after):
+        if not self.is_own_thread() or (by_drop and upto <= self._began_after):
             return
         where = f" after {self.calls[-1][-1].name}" if self.calls[-1] else ""
         if by_drop:
@@ -94,7 +119,7 @@ class Recording(Watcher):
 
     def recorded(self, engine: Engine, record: Record) -> None:
         detail = record.detail
-        if threading.get_ident() != self._thread:
+        if not self.is_own_thread():
             self.note("another thread used the queue meanwhile", "Capture while only this thread uses it")
         elif detail is None or (isinstance(detail, Transfer) and not detail.entry.can_repeat):
             self.note(f"it has a command that cannot repeat: {record.name}", _OUTSIDE)
@@ -123,10 +148,7 @@ class Recording(Watcher):
             fault = f"{recorded.where(operand)} was set before clsched could see it"
             self.note(fault, "Set it again, or pass it in the launch")
         elif isinstance(value, ParameterArgument):
-            now = value.parameter.value.tobytes()
-            if self._parameters.setdefault(value.parameter, now) != now:
-                fault = f"{recorded.where(operand)} is a Parameter that the step itself changes"
-                self.note(fault, "Set its value between replays")
+            self._note_parameter(value.parameter, recorded.where(operand))
         elif isinstance(value, MemoryArgument):
             self._keep(value.memory)
             if value.memory not in self.wrappers:

@@ -21,16 +21,30 @@ from clsched._memory.marks import Mark
 from clsched._memory.memory import HOST, Kind, Memory, host_memory, releases
 from clsched._replay.comparison import is_released
 from clsched._replay.recording import Recorded, Recording
+from clsched._replay.rehearsal import Rehearsal
 
 Enqueue = Callable[[Any], cl.Event]
 """Enqueues one command, with the given wait list."""
+
+on_transfer: list[Callable[[Any, Any, dict[str, Any]], object]] = []
+"""These are told the queue, the entry point and the arguments of each copy or fill that is about to be replayed."""
 
 
 class Tick:
     """Made by `CommandQueue.capture`. It keeps its buffers alive until `release`."""
 
-    def __init__(self, queue: Any, commands: list[Recorded], recording: Recording) -> None:
+    __module__ = "clsched"
+
+    def __init__(
+        self,
+        queue: Any,
+        commands: list[Recorded],
+        recording: Recording,
+        before: Callable[[], object] | None,
+        rehearsal: Rehearsal | None,
+    ) -> None:
         self._queue = queue
+        self._preparations = [call for call in (before, rehearsal.run if rehearsal else None) if call is not None]
         self._refusal: str | None = None
         self._users: dict[Memory, str] = {}  # of each object that the program may release by hand
         self._releases = releases()
@@ -58,7 +72,7 @@ class Tick:
                 operands[operand] = wrapper if value.mark is None else Mark(wrapper, value.mark, value.region)
         detail = command.detail
         if not isinstance(detail, Launch):
-            return functools.partial(_transfer, self._queue._clsched, detail.entry, operands)
+            return functools.partial(_transfer, self._queue, detail.entry, operands)
         kernel = kernel_for(detail.function)
         for index, value in operands.items():
             if isinstance(value, ParameterArgument):
@@ -68,7 +82,7 @@ class Tick:
         return functools.partial(relaunch, self._queue, kernel, *detail.geometry)
 
     def replay(self, times: int = 1) -> cl.Event:
-        """Run the step `times` more times. The event stands for all of it, and all before."""
+        """Run the step `times` more times, each after its `before`. The event stands for all of it, and all before."""
         if isinstance(times, bool) or not hasattr(times, "__index__"):
             raise BadType(f"times must be a whole number, not {times!r}")
         if times < 0:
@@ -77,6 +91,9 @@ class Tick:
         steps, event = self._steps, None
         numbers: dict[int, Number] = {}  # by step. A number, unlike a kept event, asks nothing of the driver.
         for _ in range(operator.index(times)):
+            for prepare in self._preparations:
+                prepare()
+                self._check()
             for enqueue, after, index in steps:
                 event = None  # or the planner would find the one before still held
                 event = enqueue([numbers[step] for step in after if step in numbers] if after else None)
@@ -98,10 +115,13 @@ class Tick:
         self._refusal = "it was released."
         flight = self._queue._clsched.flight
         flight.keep(flight.newest, [value for value in self._kept if _owns_host_memory(value)])
-        self._steps, self._kept, self._users = [], [], {}
+        self._steps, self._kept, self._users, self._preparations = [], [], {}, []
 
 
-def _transfer(engine: Engine, entry: Any, operands: dict[str, Any], wait_for: Any) -> cl.Event:
+def _transfer(queue: Any, entry: Any, operands: dict[str, Any], wait_for: Any) -> cl.Event:
+    for tell in on_transfer:
+        tell(queue, entry, operands)
+    engine: Engine = queue._clsched
     event = transfer(engine, entry, operands, wait_for)
     if type(event) is not cl.NannyEvent:
         return event
