@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import uuid
 from pathlib import Path
@@ -28,3 +29,16 @@ def write_atomically(path: Path, text: str) -> None:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def version_fault(stored: dict[str, object], known: int) -> str | None:
+    """What is wrong with a stored file's format version, as the end of a sentence about the file."""
+    version = stored.get("version")
+    if version == known:
+        return None
+    if version is None:
+        return "has no format version"
+    if type(version) is not int:
+        found = "the text " * isinstance(version, str) + json.dumps(version)[:40]
+        return f"has {found} for its format version, where a whole number such as {known} belongs"
+    return f"has format version {version}, and this clsched reads {known}" + "; upgrade clsched" * (version > known)

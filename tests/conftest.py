@@ -1,5 +1,6 @@
 import os
 import tempfile
+import textwrap
 
 import pyopencl as cl
 import pytest
@@ -12,7 +13,7 @@ from clsched._driver.macros import DeviceCompiler
 from clsched._engine import process
 from clsched._kernels.inference import analyse as analysis
 from clsched._kernels.inference.source import gather
-from tests.helpers import SOURCE, Lab
+from tests.helpers import PREAMBLE, SOURCE, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -68,6 +69,15 @@ def analyse(context):
 @pytest.fixture
 def lab(program, queue):
     return Lab(program, queue)
+
+
+@pytest.fixture
+def app(tmp_path):
+    def write(body, preamble=PREAMBLE + "lab = Lab(program, cl.CommandQueue(context))\n"):
+        (tmp_path / "app.py").write_text(preamble + textwrap.dedent(body))
+        return tmp_path / "app.py"
+
+    return write
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ def outcomes(queue):
     for case in CASES:
         try:
             yield repr(attempt(queue, *case))
-        except (TypeError, ValueError, AssertionError, OverflowError, cl.Error) as error:
+        except (TypeError, ValueError, AssertionError, IndexError, OverflowError, cl.Error) as error:
             yield f"refused: {error!r}"
 
 plain = list(outcomes(cl.CommandQueue(context)))
@@ -38,6 +38,17 @@ def attempt(queue, shape, dtype, order):
     return array.shape, array.strides, array.size, array.nbytes, array.dtype.char, array.flags.c_contiguous, size
 """
 
+VIEWS = """
+INDICES = np.s_[1, -1, 4, 1:3, 3:1, 2:2, ::2, ::-1, (1, 2), (..., 1), None, 1.0, np.int8(2), np.int8(1):np.int8(3)]
+CASES = [(index, order, queue) for index in INDICES for order in "CF" for queue in (True, False)]
+
+def attempt(queue, index, order, has_queue):
+    whole = cla.Array(queue if has_queue else context, (4, 6), np.int16, order=order)
+    view = whole[index]
+    assert view.queue is whole.queue and view.context == context and view.events is whole.events
+    return view.shape, view.strides, view.offset, view.size, view.nbytes, view.flags.forc, type(view.size)
+"""
+
 RESULT_TYPES = """
 DTYPES = [np.dtype(name) for name in "i1 u1 i4 u4 l q Q f4 f8 c8 >f4 ? m8[s] m8[ms] M8[s] V4".split()]
 SCALARS = [1, -1, 300, 2**40, 2**70, 1.5, 1e300, 1j, True, np.int8(1), np.int64(2**40), np.float32(1), np.float64(1)]
@@ -52,6 +63,10 @@ def attempt(queue, first, second):
 
 def test_an_array_has_the_layout_or_the_error_that_pyopencl_gives():
     script(LAYOUTS + COMPARE)
+
+
+def test_a_view_has_the_layout_or_the_error_that_pyopencl_gives():
+    script(VIEWS + COMPARE)
 
 
 def test_a_result_has_the_type_that_pyopencl_gives():

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import signal
-import textwrap
 
 import pytest
 
@@ -12,7 +11,7 @@ import clsched
 from clsched._cli import doctor, probes
 from clsched._cli.main import main
 from clsched._driver import devices, tuning
-from tests.helpers import PREAMBLE, cli, python
+from tests.helpers import cli, python
 
 SHOW = """
 import sys, __main__, beside, atexit
@@ -20,15 +19,6 @@ atexit.register(lambda: print("at exit", __name__))
 print(sys.argv, __name__, __main__.__dict__ is globals(), __file__, sys.path[0], beside.VALUE, sys.stdin.read())
 print(sorted(set(globals()) - {"__annotations__"}))
 """
-
-
-@pytest.fixture
-def app(tmp_path):
-    def write(body, preamble=PREAMBLE + "lab = Lab(program, cl.CommandQueue(context))\n"):
-        (tmp_path / "app.py").write_text(preamble + textwrap.dedent(body))
-        return tmp_path / "app.py"
-
-    return write
 
 
 @pytest.mark.parametrize("ending, words", [
@@ -104,6 +94,39 @@ def test_check_passes_a_right_program_and_keeps_its_exit_code(app):
     assert cli("check", app(body + "raise SystemExit(5)"), check=False).returncode == 5
 
 
+STEP = """
+a, put, now, t = lab.buffer(), lab.kernel("put"), [0], clsched.Parameter(np.int32(0))
+total, calls, downloads = cla.zeros(lab.queue, 256, np.int32), [], []
+host = clsched.pinned_empty(lab.queue, 256, np.int32)
+
+def step():
+    calls.append(1)
+    put(lab.queue, (1,), None, a, {value}, np.uint32(0))
+    total.__iadd__(2 * cla.Array(lab.queue, 256, np.int32, data=a))
+    downloads.append(total.get_async(ary=host))
+    {more}
+
+tick = lab.queue.capture(step, before=lambda: setattr(t, "value", t.value + 1))
+now[0] = 5
+tick.replay(3).wait()
+print(host[0], len(calls))
+"""
+
+
+@pytest.mark.parametrize("shuffle", [[], ["--shuffle", "1"]])
+@pytest.mark.parametrize("value, more, result, finding", [
+    ("t", "pass", 30, None),
+    ("np.int32(1 + now[0])", "pass", 10, r"at command 0: kernel put, argument 1 \(value\), has another value"),
+    ("t", "now[0] and lab.put(total.data, 0)", 30, "one call made 4 commands and the next 5, from kernel put on"),
+    ("t", "now[0] and lab.queue.finish()", 30, "could no longer be captured: it waits"),
+])  # fmt: skip
+def test_check_holds_each_replay_against_its_step_and_runs_only_the_replay(app, value, more, result, finding, shuffle):
+    program = app("import pyopencl.array as cla" + STEP.format(value=value, more=more))
+    done = cli("check", *shuffle, program, check=False)
+    assert (done.returncode, done.stdout) == (bool(finding), f"{result} 5\n"), done.stderr
+    assert re.search(rf"app\.py:\d+: .*{finding}.*\n.*1 finding in" if finding else "0 findings", done.stderr)
+
+
 def test_a_shuffle_shows_a_hidden_dependency_the_same_way_every_time(app):
     program = app("""
         a, outs = lab.buffer(), [lab.buffer() for _ in range(8)]
@@ -131,6 +154,28 @@ def test_access_prints_each_argument_with_its_evidence(tmp_path, encoding):
     (tmp_path / "k.cl").write_bytes(source.encode(encoding))
     done = cli("access", "k.cl", "-D", "OUT=b", "-Iinc", cwd=tmp_path)
     assert done.stdout == "kernel k\n   0 a  read        never written\n   1 b  write       written at line 4\n"
+
+
+def test_access_runs_a_program_and_lists_the_kernels_that_it_built(app):
+    program = app("""
+        import sys, pyopencl.array as cla
+        cla.zeros(lab.queue, 4, np.int32).fill(1)
+        clsched.declare(lab.kernel("put"), {"out": "read_write"})
+        part = cl.Program(context, "kernel void linked(global int *a) { *a = 1; }").compile()
+        cl.link_program(context, [part])
+        print(sys.argv[1:])
+        sys.exit(3)
+    """)
+    done = cli("access", program, "-D", "x", check=False)
+    assert done.returncode == 3 and done.stdout.startswith("['-D', 'x']\n")
+    assert sorted(re.findall(r"kernel (\w+), built at .*app\.py:\d+\n", done.stdout)) == [
+        "add",
+        "fill",
+        "linked",
+        "put",
+    ]
+    assert "0 src  read " in done.stdout and "0 out  read_write  declared; the source says: written" in done.stdout
+    assert "the program built no kernels" in cli("access", app("pass", preamble="")).stderr
 
 
 def test_access_shows_the_compilers_message(tmp_path):
@@ -221,6 +266,23 @@ def test_a_tuning_file_that_cannot_be_read_warns_and_is_never_overwritten(tmp_pa
     with pytest.raises(clsched.Error, match="Correct or delete"):
         tuning.save_lanes({"x": 2})
     assert tuning.path().read_text() == content
+
+
+@pytest.mark.parametrize("rest, cause", [
+    ('"version": "1", "devices": {}}', 'has the text "1" for its format version, where a whole number'),
+    ('"version": 2}', "has format version 2, and this clsched reads 1; upgrade"),
+    ('"devices": {}}', "has no format version"),
+    ('"version": 1, "devices": []}', 'no "devices" that is a JSON object'),
+    ('"version": 1, "devices": {"x": 4}}', "an object for each device"),
+    ('"version": 1, "devices": {"x": {}}}', "the lanes of x are not a whole number"),
+    ('"version": 1, "devices": {}, "merging": {"x": {}}}', "the merging of x"),
+    ('"version": 1,', "it is not JSON"),
+])  # fmt: skip
+def test_the_warning_names_what_is_wrong_with_a_tuning_file(tmp_path, monkeypatch, rest, cause):
+    monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
+    tuning.path().write_text('{"format": "clsched-tuning", ' + rest)
+    with pytest.warns(clsched.Warning, match=cause):
+        assert tuning.saved_lanes("x") is None
 
 
 @pytest.mark.parametrize("fault, message", [("os.abort()", "crashed with signal 6"), ("time.sleep(99)", "hung")])

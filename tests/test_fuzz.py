@@ -22,6 +22,7 @@ RULES = {
 REPLACEMENTS = {
     "a wait covers all before": "if True:",
     "storage, not wrappers": "memory.span = Span(id(value), 0, UINT64_MAX)",
+    "a view stands for all its bytes": "span.end = span.start + size // 2",
     "a batch follows the parents of all": "step = NULL",
     "a member ran with its leader": "if not seen & lane and record.command.step.cover > self.retired:",
 }
@@ -39,7 +40,7 @@ def test_random_programs_give_the_same_bits():
 
 
 def test_no_rule_has_lost_its_mark():
-    assert len(RULES) == 28 and {*REPLACEMENTS, *MAY_CRASH} <= RULES.keys()
+    assert len(RULES) == 37 and {*REPLACEMENTS, *MAY_CRASH} <= RULES.keys()
 
 
 @pytest.mark.usefixtures("needs_overlap")

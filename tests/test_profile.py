@@ -184,6 +184,8 @@ def test_a_version_1_trace_opens_on_a_machine_with_no_driver(tmp_path):
     (lambda text: '{"traceEvents": []}', "is not a clsched trace"),
     (lambda text: "[1]", "is not a clsched trace"),
     (lambda text: text.replace('"version":1', '"version":2'), "format version 2"),
+    (lambda text: text.replace('"version":1', '"version":"1"'), 'has the text "1" for its format version'),
+    (lambda text: text.replace('"beyond_limit":0', '"beyond_limit":"0"'), "damaged: in beyond_limit, '0' stands"),
     (lambda text: text.replace('"waits"', '"wa"'), "it has no 'waits'"),
     (lambda text: text.replace('["put",true,0', '["put",true,9'), "refers to what is not there"),
     (lambda text: text.replace('["put",true', '[3,true'), "is damaged"),

@@ -1,6 +1,9 @@
 """Capture and replay give the bits of the same loop on one queue, or say why they cannot."""
 
 import gc
+import itertools
+import math
+import operator
 
 import numpy as np
 import pyopencl as cl
@@ -240,3 +243,57 @@ def test_bad_counts_and_values_are_named(lab):
         with pytest.raises(clsched.Error, match="type int8 cannot hold"):
             count.value = value
     assert repr(count.value) == repr(np.int8(1))
+
+
+def test_before_runs_ahead_of_every_step_and_is_not_captured(lab):
+    a, total, steps = lab.buffer(), lab.buffer(), itertools.count(1)
+    value, put = clsched.Parameter(np.int32(0)), lab.kernel("put")
+    seen = []
+
+    def before():
+        value.value = next(steps)
+        seen.append(lab.value(total))  # a step may not wait
+
+    def step():
+        put(lab.queue, (1,), None, a, value, np.uint32(0))
+        lab.add(a, total)
+
+    tick = lab.queue.capture(step, before=before)
+    tick.replay(3), tick.replay(0), tick.replay()
+    assert isinstance(tick, clsched.Tick) and (seen, lab.value(total)) == ([0, 1, 3, 6, 10, 15], 21)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_step_may_not_change_a_parameter_even_with_before(lab, is_first):
+    a, value, put = lab.buffer(), clsched.Parameter(np.int32(0)), lab.kernel("put")
+
+    def step():
+        value.value += is_first
+        put(lab.queue, (1,), None, a, value, np.uint32(0))
+        value.value += not is_first
+
+    with pytest.raises(clsched.Error, match=r"Parameter that the step itself changes.*`before`"):
+        lab.queue.capture(step, before=lambda: setattr(value, "value", 5))
+
+
+def test_before_must_be_a_function_and_its_faults_stop_the_replay(lab):
+    a, actions = lab.buffer(), [lambda: None] * 2
+    with pytest.raises(TypeError, match="before must be a function"):
+        lab.queue.capture(lambda: lab.put(a, 1), before=3)
+    tick = lab.queue.capture(lambda: lab.put(a, 1), before=lambda: actions.pop()())
+    with pytest.raises(IndexError):
+        tick.replay()
+    actions.append(a.release)
+    with pytest.raises(clsched.Error, match="released by hand"):
+        tick.replay()
+
+
+@pytest.mark.parametrize("arithmetic", [
+    "t + 1", "2 * t", "t / t", "-t", "t ** 2", "t < 1", "float(t)", "np.float32(2) * t", "np.sin(t)", "math.cos(t)",
+    "np.ones(2) * t", "operator.iadd(t, 1)", "cla.zeros(queue, 2, np.float32) * t",
+])  # fmt: skip
+def test_arithmetic_on_a_parameter_says_what_to_do(queue, arithmetic):
+    names = {"t": clsched.Parameter(np.float32(1)), "queue": queue, "math": math, "operator": operator}
+    with pytest.raises(clsched.Error, match="Compute with its `value`") as caught:
+        eval(arithmetic, globals() | names)
+    assert isinstance(caught.value, TypeError)

@@ -1,20 +1,28 @@
-"""`clsched access`: what each kernel in a file reads and writes, and what keeps it from merging, on this device."""
+"""`clsched access`: what each kernel of a file or a program reads and writes, and what keeps it from merging."""
 
 from __future__ import annotations
 
 import argparse
 import codecs
+import contextlib
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pyopencl as cl
 
+import clsched
 from clsched._cli import pocl
 from clsched._cli.common import best_device
+from clsched._cli.launcher import command_line, launch
+from clsched._cli.unscheduled import NO_SIGN, Witness
 from clsched._engine.launch import function_of
-from clsched._errors import Error
+from clsched._errors import Error, user_line
+from clsched._intercept import builds
 from clsched._intercept.patching import patch
+from clsched._kernels import programs
 from clsched._kernels.function import Function
 from clsched._kernels.widening import ways
 from clsched._kernels.widening.layout import CannotMerge
@@ -28,6 +36,35 @@ _MARKS = [
 
 
 def main(options: argparse.Namespace) -> int:
+    return _of_program(options) if "program" in options else _of_file(options)
+
+
+def _of_program(options: argparse.Namespace) -> int:
+    """Run it. The kernels are described at its end, so that its declarations show."""
+    words = command_line(options)
+    pocl.use_driver(fetch=False)
+    clsched.install()
+    witness = Witness()
+    built: list[tuple[str, Function, cl.Device]] = []
+
+    def note(raw: Any) -> None:
+        with contextlib.suppress(cl.Error):  # it is only compiled, or a library
+            for kernel in raw.all_kernels():
+                built.append((user_line(), function_of(kernel), programs.program_of(kernel).devices[0]))
+
+    def report(_: int) -> None:
+        found = dict.fromkeys(_describe(function, device, f", built at {line}") for line, function, device in built)
+        for description in found:
+            print(f"\n{description}")
+        sys.stdout.flush()
+        if not found:
+            print(f"clsched access: the program built no kernels. {witness.causes() or NO_SIGN}", file=sys.stderr)
+
+    builds.on_build.append(note)
+    return launch(words, report)
+
+
+def _of_file(options: argparse.Namespace) -> int:
     source = _read(options.source)
     for folder in options.includes:
         if not Path(folder).is_dir():
@@ -70,12 +107,13 @@ def _read(path: Path) -> str:
     return text or "\n"
 
 
-def _describe(function: Function, device: cl.Device) -> str:
-    lines = [f"kernel {function.name}"]
+def _describe(function: Function, device: cl.Device, origin: str = "") -> str:
+    lines = [f"kernel {function.name}{origin}"]
     width = max((len(function.arguments[index].name) for index in function.memory), default=0)
     for index in function.memory:
         argument = function.arguments[index]
         evidence = argument.evidence or "cannot tell"
+        evidence = f"declared; the source says: {evidence}" if index in function.declared else evidence
         evidence += ", through a cast that drops const" if argument.casts_away_const else ""
         lines.append(f"  {index:>2} {argument.name:<{width}}  {function.access(index).value:<10}  {evidence}")
     if function.failure:

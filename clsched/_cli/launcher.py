@@ -6,11 +6,18 @@ import argparse
 import atexit
 import builtins
 import importlib.machinery
+import importlib.metadata
+import itertools
 import os
 import pkgutil
+import re
 import runpy
+import shlex
+import shutil
 import sys
+import sysconfig
 import types
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -18,30 +25,67 @@ from clsched._errors import Error
 
 
 def command_line(options: argparse.Namespace) -> list[str]:
-    """What would follow `python`."""
+    """What would follow `python`. A console script that has no file stands there by its name."""
     if options.module is not None:
         if not options.module:
             raise Error("-m needs the name of a module")
         return ["-m", *options.module, *options.program]
     words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
-        raise Error("name a program to run: app.py [args], or -m module [args]")
-    if words[0] != "-" and not os.path.exists(words[0]):
-        raise Error(f"can't open file {os.path.abspath(words[0])!r}: No such file or directory")
-    return words
+        raise Error("name a program to run: app.py [args], -m module [args], or a console script")
+    name = words[0]
+    if re.fullmatch(r"(python[\d.]*[tw]?|py)(\.exe)?", os.path.basename(name)) and not _is_python_code(name):
+        rest = list(itertools.dropwhile(lambda word: word.startswith("-") and word != "-m", words[1:]))
+        example = shlex.join(["clsched", options.command, *(rest or ["app.py"])])
+        raise Error(
+            f"leave out `{name}`, as in `{example}`. The program runs in clsched's own Python, {sys.executable}. "
+            f"For another, or to give it options, write `{name} -m {example}`."
+        )
+    if name == "-" or os.path.isfile(name) or _is_python_code(name):
+        return words
+    return [_console_script(name), *words[1:]]
 
 
-def launch(words: list[str], at_exit: Callable[[], int | None] | None = None) -> int:
-    """The program's exit code. `at_exit` runs after its threads and exit handlers, and may make a 0 a failure."""
+def _is_python_code(path: str) -> bool:
+    """Whether it is a script for Python, or has a `__main__`, as the launchers of scripts on Windows do."""
+    if not os.path.isfile(path):
+        return os.path.isfile(os.path.join(path, "__main__.py"))
+    with open(path, "rb") as file:  # where Python's path is long, pip starts it through a shell
+        return bool(re.match(rb"#!(.*python|/bin/sh\n'''exec')", file.read(1024))) or zipfile.is_zipfile(file)
+
+
+def _console_script(name: str) -> str:
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    path = None if name.endswith(".py") else shutil.which(name, path=folders)
+    if path is not None and _is_python_code(path):
+        return path
+    if _entry_point(name) is not None or os.path.exists(name):
+        return name
+    if path is not None:
+        raise Error(f"{path} is not a Python program. If it starts one, put clsched between the two.")
+    raise Error(f"can't open file {os.path.abspath(name)!r}: No such file or directory, nor a console script")
+
+
+def _entry_point(name: str) -> importlib.metadata.EntryPoint | None:
+    return next(iter(importlib.metadata.entry_points(group="console_scripts", name=name)), None)
+
+
+def launch(words: list[str], at_exit: Callable[[int], int | None]) -> int:
+    """The program's exit code. `at_exit` gets it after its threads and exit handlers, and may make a 0 a failure."""
     code, parent = 0, os.getpid()
-    if at_exit is not None:
 
-        def finish() -> None:
-            if os.getpid() == parent and (failure := at_exit()) and not code:
+    def finish() -> None:
+        if os.getpid() != parent:
+            return
+        try:
+            if failure := at_exit(code):
                 _flush()
-                os._exit(failure)  # an exit handler has no other way to set the code
+        except BrokenPipeError:
+            failure = stop_printing()
+        if failure and not code:
+            os._exit(failure)  # an exit handler has no other way to set the code
 
-        atexit.register(finish)
+    atexit.register(finish)
     try:
         _execute(words)
     except SystemExit as request:
@@ -58,6 +102,16 @@ def launch(words: list[str], at_exit: Callable[[], int | None] | None = None) ->
             sys.excepthook = lambda *_: None
             raise
     return code
+
+
+def stop_printing() -> int:
+    """Whoever read our output has gone. Gives the exit code that a shell reports for that."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except BrokenPipeError:  # or Python would complain of it at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return 141
 
 
 def _flush() -> None:
@@ -81,6 +135,9 @@ def _execute(words: list[str]) -> None:
     if words[0] == "-":
         _set_first_path("")
         path, source = "<stdin>", sys.stdin.buffer.read()
+    elif not (os.path.isfile(path) or _is_python_code(path)) and (script := _entry_point(words[0])):
+        _set_first_path(sysconfig.get_path("scripts"))
+        sys.exit(script.load()())
     elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
         _set_first_path(path, always=True)
         run_as_main("__main__", alter_argv=False)

@@ -14,6 +14,7 @@ import clsched
 from clsched._cli import pocl
 from clsched._cli.common import check_writable
 from clsched._cli.launcher import command_line, launch
+from clsched._cli.unscheduled import NO_SIGN, Witness
 from clsched._intercept.queue import Defaults
 from clsched._profile.profile import Profile
 from clsched._profile.summary import duration
@@ -32,12 +33,15 @@ def main(options: argparse.Namespace) -> int:
     directory, environment = os.getcwd(), dict(os.environ)
     recording = contextlib.ExitStack()
     profile = recording.enter_context(clsched.profile())
-    has_failed = True
+    witness = Witness()
 
-    def report() -> int:
+    def report(code: int) -> int:
         with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the commands still running
             recording.close()
-        print(f"\n{profile.summary()}", file=sys.stderr)
+        summary = profile.summary()
+        print(f"\n{summary}", file=sys.stderr)
+        if not summary.commands:
+            print(f"\nclsched profile: nothing was scheduled. {witness.causes() or NO_SIGN}", file=sys.stderr)
         try:
             profile.save(trace)
             save_timeline(profile, html)
@@ -45,15 +49,9 @@ def main(options: argparse.Namespace) -> int:
             print(f"clsched profile: {error}", file=sys.stderr)
             return 2
         print(f"\ntrace: {trace}\ntimeline: {html}", file=sys.stderr)
-        return _compare(profile, words, directory, environment) if options.compare and not has_failed else 0
+        return _compare(profile, words, directory, environment) if options.compare and not code else 0
 
-    try:
-        code = launch(words, report)
-    except SystemExit as request:
-        has_failed = bool(request.code)
-        raise
-    has_failed = bool(code)
-    return code
+    return launch(words, report)
 
 
 def _compare(profile: Profile, words: list[str], directory: str, environment: dict[str, str]) -> int:

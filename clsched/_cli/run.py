@@ -5,31 +5,33 @@ from __future__ import annotations
 import argparse
 import sys
 
-import attrs
-
-import clsched
-from clsched._cli import pocl
+from clsched._cli import pocl, workers
 from clsched._cli.launcher import command_line, launch
-from clsched._engine import process
-from clsched._engine.statistics import Statistics
+from clsched._cli.scheduling import Scheduling, Settings, total
+from clsched._cli.unscheduled import Witness
 
 
 def main(options: argparse.Namespace) -> int:
     words = command_line(options)
     pocl.use_driver(fetch=False)
-    clsched.install(options.lanes, merge=options.merge)
-    if not options.stats:
-        return launch(words)
-    dropped: list[Statistics] = []
-    process.on_drop.append(lambda engine: dropped.append(engine.statistics()))
-    return launch(words, lambda: _print_totals([*dropped, *(engine.statistics() for engine in process.engines())]))
+    settings = Settings(options.lanes, options.merge, options.lazy_waits, options.children, counts=options.stats)
+    scheduling, witness = Scheduling(settings), Witness(options.children)
+    return launch(words, lambda code: _report(scheduling, witness, code))
 
 
-def _print_totals(queues: list[Statistics]) -> None:
-    total = Statistics(*(sum(getattr(queue, name) for queue in queues) for name in attrs.fields_dict(Statistics)))
-    print(
-        f"clsched: {len(queues)} queue{'s' * (len(queues) != 1)}, {total.commands} commands "
-        f"({total.passed_through} passed straight through), {total.waits} waits, {total.fences} fences, "
-        f"{total.flushes} flushes, {total.submitted} submitted, {total.merged} merged",
-        file=sys.stderr,
+def _report(scheduling: Scheduling, witness: Witness, code: int) -> None:
+    from_workers = list(workers.collect(scheduling.settings.mailbox).values())
+    counts = total([scheduling.report(), *from_workers])
+    if not (code or counts["commands"] or from_workers) and (causes := witness.causes()):
+        print(f"clsched run: nothing was scheduled. {causes}", file=sys.stderr)
+    if scheduling.settings.counts:
+        print(describe(counts), file=sys.stderr)
+
+
+def describe(counts: dict[str, int]) -> str:
+    return (
+        f"clsched: {counts['queues']} queue{'s' * (counts['queues'] != 1)}, {counts['commands']} commands "
+        f"({counts['passed_through']} passed straight through), {counts['waits']} waits, {counts['fences']} fences, "
+        f"{counts['flushes']} flushes, {counts['submitted']} submitted, {counts['merged']} merged"
+        + (f", {counts['skipped']} waits skipped" if counts["lazy"] else "")
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from clsched._core.plan import MAX_LANES
 from clsched._errors import Error, warn
-from clsched._files import config_dir, write_atomically
+from clsched._files import config_dir, version_fault, write_atomically
 
 FORMAT = "clsched-tuning"
 VERSION = 1
@@ -21,22 +21,29 @@ def path() -> Path:
 def _load() -> dict[str, Any]:
     try:
         stored = json.loads(path().read_bytes())
-        if stored["format"] != FORMAT:
-            raise ValueError("it is another program's file")
-        if stored["version"] != VERSION:
-            raise ValueError(f"it has format version {stored['version']}, and this clsched reads {VERSION}")
-        for name, entry in stored["devices"].items():
-            if type(entry["lanes"]) is not int or not 1 <= entry["lanes"] <= MAX_LANES:
+        if not isinstance(stored, dict) or stored.get("format") != FORMAT:
+            raise ValueError(f'it is not a JSON object with "format": "{FORMAT}"')
+        if fault := version_fault(stored, VERSION):
+            raise ValueError(f"it {fault}")
+        for name, entry in _entries("devices", stored.get("devices")):
+            if type(entry.get("lanes")) is not int or not 1 <= entry["lanes"] <= MAX_LANES:
                 raise ValueError(f"the lanes of {name} are not a whole number from 1 to {MAX_LANES}")
-        for name, entry in stored.get("merging", {}).items():
-            if type(entry["same_bits"]) is not bool or type(entry["driver"]) is not str:
+        for name, entry in _entries("merging", stored.get("merging", {})):
+            if type(entry.get("same_bits")) is not bool or type(entry.get("driver")) is not str:
                 raise ValueError(f"the merging of {name} does not have a driver's version, and true or false")
     except FileNotFoundError:
         return {"format": FORMAT, "version": VERSION, "devices": {}}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+    except (OSError, ValueError, RecursionError) as error:
+        is_garbled = isinstance(error, (json.JSONDecodeError, UnicodeDecodeError, RecursionError))
+        cause = f"it is not JSON ({error})" if is_garbled else getattr(error, "strerror", error)
         raise Error(f"cannot use {path()}: {cause}. Correct or delete it.") from error
     return stored
+
+
+def _entries(name: str, section: object) -> list[tuple[str, dict[str, Any]]]:
+    if not (isinstance(section, dict) and all(isinstance(entry, dict) for entry in section.values())):
+        raise ValueError(f'it has no "{name}" that is a JSON object with an object for each device')
+    return list(section.items())
 
 
 def saved_lanes(device: str) -> int | None:

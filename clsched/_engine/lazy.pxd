@@ -20,6 +20,7 @@ cdef class LazyWaits:
 
     cdef void note(self, Record record, bint gathers) noexcept
     cdef uint64_t skip(self, object engine, uint64_t upto) except? 0
+    cdef void _note_sharings(self) noexcept
     cdef uint64_t _least(self, uint64_t upto) except? 0
 
 cpdef int make_good(object unless_of=*) except -1

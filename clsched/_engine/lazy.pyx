@@ -32,15 +32,20 @@ cdef class LazyWaits:
         self.flight, self.sharings = flight, _sharings
 
     cdef void note(self, Record record, bint gathers) noexcept:
-        """Count in the newest command. No Python runs here."""
+        """Count in a command that is about to be appended. No Python runs here."""
         cdef bint is_hidden = gathers and record.length > 0 and not record.is_opaque
         for operand in record.command.operands:
             if _root(<Memory>operand.memory).sharers:  # rule: shared memory is waited for
                 is_hidden = False
+        self._note_sharings()
         if not is_hidden:  # rule: what the host can see is waited for
             self.must_end = record.command.step.number
         record.work_before = self.work
         self.work += _work_of(record)
+
+    cdef void _note_sharings(self) noexcept:
+        if self.sharings != _sharings:  # any command in flight may use that memory
+            self.sharings, self.must_end = _sharings, self.flight.newest
 
     cdef uint64_t skip(self, object engine, uint64_t upto) except? 0:
         """Skip what can be skipped of a wait. Gives the command that the caller must still wait for."""
@@ -54,8 +59,7 @@ cdef class LazyWaits:
         return least
 
     cdef uint64_t _least(self, uint64_t upto) except? 0:
-        if self.sharings != _sharings:  # any command in flight may use that memory
-            self.sharings, self.must_end = _sharings, self.flight.newest
+        self._note_sharings()
         cdef uint64_t least = max(self.must_end, self.flight.retired)
         if least >= upto:
             return upto

@@ -35,6 +35,11 @@ def engines() -> list[Engine]:
     return list(SHARED.engines)
 
 
+def has_opened() -> bool:
+    """Whether any queue was ever made."""
+    return _has_existed
+
+
 def open_engine(queue: Any, ring: Ring, merges: bool, has_lazy_waits: bool) -> Engine:
     global _has_existed
     _has_existed = True

@@ -13,6 +13,9 @@ from clsched._driver import binary_cache, calls
 from clsched._kernels import programs
 from clsched._kernels.origins import Build, Origin
 
+on_build: list[Callable[[Any], object]] = []
+"""These are shown each C++ program that was built, compiled or linked."""
+
 
 def _noting(build: Callable[..., Any], *, takes_headers: bool = False) -> Callable[..., Any]:
     """For `Program.build` and `Program.compile`. A driver may report other options than it was given."""
@@ -31,6 +34,8 @@ def _noting(build: Callable[..., Any], *, takes_headers: bool = False) -> Callab
             Build(calls.build_options(context, options), started, binary_cache.take_hits()),
             Origin("it was compiled with headers that are no files") if has_headers else None,
         )
+        for tell in on_build:
+            tell(calls.raw_program(self))
         return result
 
     return wrapper
@@ -46,6 +51,8 @@ def _build(raw: Any, *args: Any, **kwargs: Any) -> None:
 def _link(context: cl.Context, parts: Any, *args: Any, **kwargs: Any) -> Any:
     linked = calls.link(context, parts, *args, **kwargs)
     programs.note_link(linked, parts)
+    for tell in on_build:
+        tell(linked)
     return linked
 
 

@@ -51,8 +51,8 @@ class CommandQueue(cl.CommandQueue):
         if SHARED.refusal:
             raise Error(SHARED.refusal)
         lanes = Defaults.lanes if lanes is None else devices.checked_lanes(lanes)
-        merges = _switch("merge", Defaults.merge if merge is None else merge, True)
-        is_lazy = _switch("lazy_waits", Defaults.lazy_waits if lazy_waits is None else lazy_waits, False)
+        merges = switch("merge", Defaults.merge if merge is None else merge, True)
+        is_lazy = switch("lazy_waits", Defaults.lazy_waits if lazy_waits is None else lazy_waits, False)
         patch()
         ring = Ring(context, device, properties, Defaults.forced_lanes or lanes)
         self._clsched = process.open_engine(self, ring, merges, is_lazy)
@@ -130,7 +130,7 @@ class Defaults:
     forced_lanes: int | None = None  # by a command such as `clsched check`, whatever they say
 
 
-def _switch(name: str, given: object, default: bool) -> bool:
+def switch(name: str, given: object, default: bool) -> bool:
     """An option that is on or off: as it is given, else as its environment variable says."""
     if given is not None:
         return _checked(name, given)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from clsched._errors import Error
-from clsched._files import write_atomically
+from clsched._files import version_fault, write_atomically
 from clsched._profile.orderings import Dependencies
 from clsched._profile.trace import MAX_COMMANDS, Trace
 
@@ -115,8 +115,8 @@ def load(path: Path) -> Trace:
     stored = document.get("clsched") if isinstance(document, dict) else None
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         raise Error(f"{path} is not a clsched trace")
-    if stored.get("version") != VERSION:
-        raise Error(f"{path} has trace format version {stored.get('version')}, and this clsched reads {VERSION}")
+    if fault := version_fault(stored, VERSION):
+        raise Error(f"the trace {path} {fault}")
     try:
         return _checked(_reader(Trace)([stored[field] for field in Trace._fields]))
     except (KeyError, TypeError, ValueError) as error:
@@ -135,8 +135,20 @@ def _reader(hint: Any) -> Callable[[Any], Any]:
         return lambda values: container(map(item, _expect(values, list)))
     if hasattr(hint, "_fields"):
         fields = [_reader(field) for field in typing.get_type_hints(hint).values()]
-        return lambda values: hint(*(read(v) for read, v in zip(fields, _expect(values, list), strict=True)))
+        return functools.partial(_read_record, hint, fields)
     return lambda value: _expect(value, hint)
+
+
+def _read_record(kind: Any, readers: list[Callable[[Any], Any]], values: Any) -> Any:
+    if len(_expect(values, list)) != len(readers):
+        raise ValueError(f"{str(values)[:40]!r} has {len(values)} fields, and not the {len(readers)} that belong there")
+    fields = []
+    try:
+        for read, value in zip(readers, values, strict=True):
+            fields.append(read(value))
+    except ValueError as error:
+        raise ValueError(f"in {kind._fields[len(fields)]}, {error}") from None
+    return kind(*fields)
 
 
 def _expect(value: Any, kind: Any) -> Any:

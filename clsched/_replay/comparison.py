@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import pyopencl as cl
 
-from clsched._engine.details import Launch, MemoryArgument
+from clsched._engine.details import Launch, MemoryArgument, ParameterArgument
 from clsched._errors import Error
 from clsched._memory.marks import first_byte
 from clsched._memory.memory import Kind, Memory, host_memory
@@ -90,6 +90,8 @@ def _identity(name: Any, value: Any) -> Any:
     if name == "hostbuf":
         memory = host_memory(value)
         return memory.handle, memory.size
+    if isinstance(value, ParameterArgument):
+        return value.parameter, value.type_char or value.parameter.value.dtype.char.encode()
     if isinstance(value, cl.LocalMemory):
         return value.size
     if isinstance(value, cl.Sampler):

@@ -26,7 +26,10 @@ class Run:
         self.random, self.stalls = random.Random(seed), random.Random(f"stalls {seed}")
         self.data = np.random.default_rng(seed)
         self.seen = []  # every array that the host has looked at
+        self.is_lazy = seed % 4 != 1 if seed % 3 == 0 else seed % 4 == 1  # mostly where lengths are known at once
         self.queue = self.make_queue()
+        if self.scheduled and seed % 5 == 2:  # as on a driver that we have not tried
+            self.queue._clsched.spreads_views = False
         if self.scheduled and seed % 3 == 0:  # in the others, timing decides what merges
             self.queue._clsched.watch(MergeAll())
         self.other = self.make_queue() if self.random.random() < 0.5 else cl.CommandQueue(self.context)
@@ -50,11 +53,13 @@ class Run:
         self.proofs = []  # those buffers, which must outlive the gates
         self.pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(self.queue))
         self.arrays = [cla.to_device(self.queue, self.values(), self.pool) for _ in range(2)]
-        self.images = self.svm = self.tick = self.tick_salt = None
+        self.images = self.svm = self.tick = self.tick_salt = self.field = None
 
     def make_queue(self):
         lanes = self.random.choice([2, 3, 4, 8, 32])
-        return clsched.CommandQueue(self.context, lanes=lanes) if self.scheduled else cl.CommandQueue(self.context)
+        if not self.scheduled:
+            return cl.CommandQueue(self.context)
+        return clsched.CommandQueue(self.context, lanes=lanes, lazy_waits=self.is_lazy)
 
     def values(self, blocks=1):
         return self.data.integers(0, 1 << 32, blocks * N, np.uint32)
@@ -120,6 +125,7 @@ class Run:
             self.seen.append(np.empty(buffer.size // 4, np.uint32))
             cl.enqueue_copy(self.queue, self.seen[-1], buffer)
         self.seen += [array.get() for array in self.arrays] + self.hosts
+        self.seen += [] if self.field is None else [self.field.get()]
         self.queue.finish()
         self.other.finish()
         if self.tick is not None:

@@ -8,6 +8,7 @@ makes the build in the program's context short.
 from __future__ import annotations
 
 import base64
+import os
 import pickle
 import subprocess
 import sys
@@ -82,6 +83,7 @@ class Workshop:
         self._child = child = subprocess.Popen(
             [sys.executable, "-c", _CHILD.format(__name__)],
             stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True,
+            env=os.environ | {"CLSCHED_CHILDREN": ""},  # it is no worker of the program's
         )  # fmt: skip
         if self._is_ending.is_set():
             child.kill()

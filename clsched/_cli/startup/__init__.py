@@ -1,0 +1,1 @@
+"""`--children` puts this folder on `PYTHONPATH`."""
