@@ -28,9 +28,9 @@ def _tiny_chain(bench, queue):
     return work, count, lambda: download(queue, [out])
 
 
-def _kernels(bench, queue, microseconds, count, wait=False):
-    """Typed kernels that write 64 buffers in rotation. Those of 0 microseconds do next to nothing."""
-    kernel, (shared, *outs) = bench.kernel(typed=True), bench.buffers(65)
+def _kernels(bench, queue, microseconds, count, wait=False, buffers=64):
+    """Typed kernels that write their buffers in rotation. Those of 0 microseconds do next to nothing."""
+    kernel, (shared, *outs) = bench.kernel(typed=True), bench.buffers(buffers + 1)
     size, rounds = (bench.items,), bench.rounds(microseconds) if microseconds else np.int32(1)
 
     def work():
@@ -53,6 +53,20 @@ def _arithmetic(bench, queue, pooled):
             state[0] = state[0] * b + c
 
     return work, 2 * count, lambda: [state[0].get()]
+
+
+def _rows(bench, queue):
+    """An ensemble in one array of 64 rows of 1,024 numbers, each updated in place."""
+    ensemble = cla.to_device(queue, np.random.default_rng(0).random((64, 1024), np.float32))
+    rows, source, steps = list(ensemble), cla.to_device(queue, np.full(1024, 0.25, np.float32)), bench.scaled(16)
+
+    def work():
+        for _ in range(steps):
+            for row in rows:
+                row *= DECAY
+                row += source
+
+    return work, 2 * len(rows) * steps, lambda: [ensemble.get()]
 
 
 def _pipelines(bench, queue, pooled):
@@ -80,6 +94,8 @@ PROGRAMS = {  # each gives (the work, its number of commands, a function that re
     "5 us kernels": lambda bench, queue: _kernels(bench, queue, 5, bench.scaled(8000)),
     "15 us kernels": lambda bench, queue: _kernels(bench, queue, 15, bench.scaled(8000)),
     "wait after each": lambda bench, queue: _kernels(bench, queue, 5, bench.scaled(2000), wait=True),
+    "lazy waits": lambda bench, queue: _kernels(bench, queue, 200, bench.scaled(1024), wait=True, buffers=32),
+    "array rows": _rows,
     "small arrays": lambda bench, queue: _arithmetic(bench, queue, False),
     "small arrays, pool": lambda bench, queue: _arithmetic(bench, queue, True),
     "pipelines": lambda bench, queue: _pipelines(bench, queue, False),
@@ -90,7 +106,8 @@ PROGRAMS = {  # each gives (the work, its number of commands, a function that re
 def _trial(bench, make_queue, name):
     queue = make_queue(bench.context)
     work, count, result = PROGRAMS[name](bench, queue)
-    return turns.Trial(partial(time_once, work, queue.finish, count), result, queue)
+    finish = queue.finish if name != "lazy waits" else lambda: cl.enqueue_marker(queue).wait()  # which is never skipped
+    return turns.Trial(partial(time_once, work, finish, count), result, queue)
 
 
 def _phases(bench):
@@ -108,10 +125,11 @@ def _phases(bench):
 
 def run(bench):
     for name in PROGRAMS:
+        lazy = {"lazy_waits": name == "lazy waits"}
         sides = {
             "one queue": turns.plain(_trial, cl.CommandQueue, name),
-            "clsched": turns.patched(_trial, clsched.CommandQueue, name, count_waits=True),
-            "merging off": turns.patched(_trial, turns.UNMERGED, name),
+            "clsched": turns.patched(_trial, partial(clsched.CommandQueue, **lazy), name, count_waits=True),
+            "merging off": turns.patched(_trial, partial(turns.UNMERGED, **lazy), name),
         }
         turns.compare(bench, name, sides, turns=11)
     if bench.wants("phases"):

@@ -34,6 +34,8 @@ SPEEDUPS = {  # the least gain over one queue of unpatched pyopencl
     "5 us kernels": 0.9,
     "15 us kernels": 0.9,
     "wait after each": 0.97,
+    "lazy waits": 10,
+    "array rows": 1.3,
     "small arrays": 1.15,
     "small arrays, pool": 1.15,
     "pipelines": 7,
@@ -41,7 +43,7 @@ SPEEDUPS = {  # the least gain over one queue of unpatched pyopencl
     "nr_rk4": 10,
     "sweep_gray_scott": 2.2,
     "lbm_blocks": 2.5,
-    "cg_multi_rhs": 1.0,
+    "cg_multi_rhs": 1.2,
     **{f"{name}, busy": 0.9 for name in PROGRAMS},
 }
 
@@ -51,6 +53,7 @@ TARGETS = [
         _ratio(row, "clsched", "replayed", low=0.97, note="no slower than eager, with 3% allowed for noise")
         for row in (*SHAPES, *EXAMPLES)
     ),
+    _ratio("sweep_gray_scott", "one queue", "lazy waits", low=6),
     _ratio("tiny kernels", "one queue", "clsched", low=2, note="set for PoCL"),
     _ratio("stencil, typed", "one queue", "replayed", low=6),
     *(_ratio(row, "CUDA graph", "clsched", low=0.9) for row in ("fan-out 200", "fan-out 60")),

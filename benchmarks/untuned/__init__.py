@@ -18,6 +18,7 @@ RUN = ["-m", "clsched", "run"]
 COLD = "clsched, first run"  # it finds no widened program on disk, nor in NVIDIA's cache
 # name: what goes between `python` and the program
 SIDES = {"one queue": [], "clsched": RUN, "merging off": [*RUN, "--no-merge"], COLD: RUN}
+LAZY = {"lazy waits": [*RUN, "--lazy-waits"]}  # for the program that waits after each kernel
 ROUNDS = 3
 WARM_UPS = 2  # a run may end before all its kernels are widened
 TIMEOUT = 300  # seconds for one run of a program
@@ -30,7 +31,12 @@ def _address(device):
 
 def _run_once(bench, program, side):
     """Give the microseconds per command and the hash."""
-    command = [sys.executable, *SIDES[side], Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
+    command = [
+        sys.executable,
+        *(SIDES | LAZY)[side],
+        Path(__file__).with_name(f"{program}.py"),
+        *["--small"] * bench.quick,
+    ]
     environment = os.environ | {"PYOPENCL_CTX": _address(bench.device)}
     with tempfile.TemporaryDirectory() as empty:
         environment |= {"CLSCHED_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty} if side == COLD else {}
@@ -45,7 +51,8 @@ def compare(bench, row, program, surroundings=contextlib.nullcontext, sides=tupl
         return
     samples, order = {side: [] for side in sides}, list(sides)
     for _ in range(0 if bench.quick else WARM_UPS):
-        _run_once(bench, program, "clsched")
+        for side in {"clsched", *LAZY}.intersection(sides):
+            _run_once(bench, program, side)
     for _ in range(bench.program_rounds or (1 if bench.quick else ROUNDS)):
         for side in order:
             with surroundings():
@@ -59,4 +66,4 @@ def compare(bench, row, program, surroundings=contextlib.nullcontext, sides=tupl
 
 def run(bench):
     for program in PROGRAMS:
-        compare(bench, program, program)
+        compare(bench, program, program, sides=(*SIDES, *(LAZY if program == "sweep_gray_scott" else ())))
