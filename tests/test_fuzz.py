@@ -23,7 +23,7 @@ REPLACEMENTS = {
     "a wait covers all before": "if True:",
     "storage, not wrappers": "memory.span = Span(id(value), 0, UINT64_MAX)",
     "a view stands for all its bytes": "span.end = span.start + size // 2",
-    "a batch follows the parents of all": "step = NULL",
+    "a batch follows the parents of all": "for parent in leader.parents:",
     "a member ran with its leader": "if not seen & lane and record.command.step.cover > self.retired:",
 }
 # The driver is given memory that has gone or is too small, or the plan a command that has no place yet.

@@ -95,7 +95,7 @@ cdef class Planner:
         cdef Step *step = leader
         self.parents.clear()
         while step != NULL:
-            for parent in step.parents:
+            for parent in step.parents:  # rule: a batch follows the parents of all
                 if parent >= first:  # it may be newer than this leader, and so not yet placed
                     parent = self.window[0][parent - first].leader
                 elif parent > self.retired:
@@ -105,7 +105,7 @@ cdef class Planner:
             step.signals |= step.is_awaited
             leader.signals, leader.track = leader.signals or step.signals, max(leader.track, step.track)
             leader.lane = max(leader.lane, step.lane)
-            step = step.next_member  # rule: a batch follows the parents of all
+            step = step.next_member
         sort(self.parents.begin(), self.parents.end())
         self.parents.erase(unique(self.parents.begin(), self.parents.end()), self.parents.end())
         reverse(self.parents.begin(), self.parents.end())
