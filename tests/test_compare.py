@@ -34,9 +34,9 @@ def test_the_same_bits_are_reported_with_times_and_where_the_gain_came_from(app)
 
 @pytest.mark.parametrize("body, message", [
     (f"lab.value(lab.buffer(1))\nlab.value(lab.buffer({IS_OURS}))", r"read 2 of 2, at .*helpers\.py:\d+, gives other"),
-    (f"[lab.value(lab.buffer()) for _ in range(1 + {IS_OURS})]", "one run made 1 reads and the next 2"),
-    (f"lab.value(lab.buffer()); assert not {IS_OURS}, 'its words'", r"exit code is 0, and then 1(.|\n)*its words"),
-    (f"lab.value(lab.buffer()); import os; {IS_OURS} and os.abort()", "exit code is 0, and then -6"),
+    (f"[lab.value(lab.buffer()) for _ in range(1 + {IS_OURS})]", "reads is 1 on a plain queue, and 2 under clsched"),
+    (f"lab.value(lab.buffer()); assert not {IS_OURS}, 'its words'", r"and 1 under clsched(.|\n)*its words"),
+    (f"lab.value(lab.buffer()); import os; {IS_OURS} and os.abort()", "is 0 on a plain queue, and -6 under"),
 ])  # fmt: skip
 def test_a_difference_is_named_and_exits_with_1(app, body, message):
     done = cli("compare", app(body), check=False)

@@ -26,6 +26,7 @@ def test_the_public_names():
         "properties",
         "lanes",
         "merge",
+        "lazy_waits",
     ]
     extra = {name for name in set(dir(clsched.CommandQueue)) - set(dir(cl.CommandQueue)) if name[0] != "_"}
     assert extra == {"capture", "lanes", "native", "pending", "statistics"}

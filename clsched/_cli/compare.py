@@ -30,6 +30,7 @@ from clsched._intercept.queue import switch
 ROUNDS = 5  # if the two sides are alike, their times then overlap 99 times in 100
 ROUNDS_FOR_STEPS = 3
 LEAST_GAIN = 1.02
+_SIDES, _PLAIN_RUNS = ("on a plain queue", "under clsched"), ("in one run", "in another")
 
 
 def main(options: argparse.Namespace) -> int:
@@ -106,13 +107,16 @@ class _Comparison:
             return 2, [*lines, *self._speed()]
         return 0, [*self._sameness(), *self._speed()]
 
+    def _earliest(self, others: list[Outcome], names: tuple[str, str]) -> tuple[int, str] | None:
+        return min(filter(None, (_first_difference(self.plain[0], other, *names) for other in others)), default=None)
+
     def _unsteady(self) -> tuple[int, str] | None:
         """The first thing in which plain runs differ."""
-        return min(filter(None, (_first_difference(self.plain[0], other) for other in self.plain[1:])), default=None)
+        return self._earliest(self.plain[1:], _PLAIN_RUNS)
 
     def _difference(self) -> str | None:
         """The first thing that plain runs agree in, and a scheduled one does not."""
-        found = min(filter(None, (_first_difference(self.plain[0], ours) for ours in self.ours)), default=None)
+        found = self._earliest(self.ours, _SIDES)
         while found and len(self.plain) < 3:
             self.plain.append(self._run(self._first, logs_reads=True))
         unsteady = self._unsteady()
@@ -174,19 +178,21 @@ def _ratio(before: list[float], after: list[float]) -> str:
     return f"{ratio:.2f}x" + ", which is slower" * (ratio < 1)
 
 
-def _first_difference(plain: Outcome, other: Outcome) -> tuple[int, str] | None:
+def _first_difference(plain: Outcome, other: Outcome, here: str, there: str) -> tuple[int, str] | None:
     """Its place among the reads, and words for it."""
-    ending = f"the exit code is {plain.code}, and then {other.code}. {_ending(other if other.code else plain)}"
+    ending = (
+        f"the exit code is {plain.code} {here}, and {other.code} {there}. {_ending(other if other.code else plain)}"
+    )
     if not other.is_whole:
         return len(plain.reads), ending if plain.code != other.code else "a process was killed, and its reads are lost."
     for at, (first, second) in enumerate(itertools.zip_longest(plain.reads, other.reads)):
         if first == second:
             continue
         if first is None or second is None:
-            text = f"one run made {len(plain.reads):,} reads and the next {len(other.reads):,}, from"
-            text += f" {(first or second).line} on."
+            text = f"the number of reads is {len(plain.reads):,} {here}, and {len(other.reads):,} {there}."
+            text += f" The first extra one is at {(first or second).line}."
         elif first.line != second.line and first.is_ordered:
-            text = f"read {at + 1:,} is at {first.line}, and then at {second.line}."
+            text = f"read {at + 1:,} is at {first.line} {here}, and at {second.line} {there}."
         else:
             which = f"read {at + 1:,} of {len(plain.reads):,}" if first.is_ordered else "a worker's read"
             text = f"{which}, at {min(first.line, second.line)}, gives other bits ({first.size:,} bytes)."

@@ -50,6 +50,8 @@ def _is_python_code(path: str) -> bool:
     """Whether it is a script for Python, or has a `__main__`, as the launchers of scripts on Windows do."""
     if not os.path.isfile(path):
         return os.path.isfile(os.path.join(path, "__main__.py"))
+    if not os.access(path, os.R_OK):
+        return False
     with open(path, "rb") as file:  # where Python's path is long, pip starts it through a shell
         return bool(re.match(rb"#!(.*python|/bin/sh\n'''exec')", file.read(1024))) or zipfile.is_zipfile(file)
 
