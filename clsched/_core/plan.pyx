@@ -90,7 +90,7 @@ cdef class Planner:
         self.placed.push_back(Placed(step.lane, step.number, 0, False))
 
     cdef void _stand_for_members(self, Step *leader) noexcept nogil:
-        """Fill `parents` for a whole batch, and give its leader the event, the lane and the track that any member needs."""
+        """Fill `parents` for a whole batch, and give its leader the event, lane and track that any member needs."""
         cdef uint64_t parent, first = self.window.front().number
         cdef Step *step = leader
         self.parents.clear()
