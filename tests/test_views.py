@@ -11,7 +11,7 @@ import clsched
 from clsched._check.rounding import MergeAll
 from clsched._driver import devices
 from clsched._intercept import arrays
-from tests.helpers import N, Submitted, orders
+from tests.helpers import N, Submitted, orders, python
 
 OPERATIONS = {
     "iadd": lambda x: x.__iadd__(x),
@@ -91,6 +91,14 @@ def test_operations_that_index_freely_stand_for_the_whole_buffer(lab):
 def test_an_operand_stands_for_all_that_the_kernel_visits_though_its_view_is_shorter(queue):
     whole = cla.zeros(queue, 4 * N, np.float32)
     assert follows(lambda: whole[N - 1 : N].fill(1), lambda: clmath.fmod(whole[2 * N : 3 * N], whole[:2]))
+
+
+def test_arrays_work_where_mako_is_not_installed():
+    python("-c", """if True:
+        import sys; sys.modules["mako"] = None
+        import numpy as np, pyopencl as cl, pyopencl.array as cla, clsched
+        assert (cla.zeros(clsched.CommandQueue(cl.create_some_context(False)), 4, np.int32) + 1).get().all()
+    """)  # fmt: skip
 
 
 def test_every_kernel_that_is_vouched_for_exists():

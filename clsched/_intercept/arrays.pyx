@@ -8,10 +8,11 @@ from clsched._engine.arguments cimport binding_of
 from clsched._engine.engine cimport Engine
 from clsched._engine.event cimport Ticket, array_event, ticket_of
 
+import contextlib
 import functools
 
 import pyopencl as cl
-from pyopencl import elementwise, reduction
+from pyopencl import elementwise
 from pyopencl.tools import context_dependent_memoize
 
 from clsched._driver import calls
@@ -68,12 +69,19 @@ def _vouching(getter, bint is_reduction):
     return wrapper
 
 
+def _vouch_for(module, names):
+    for name in [f"get_{name}_kernel" for name in names]:
+        if hasattr(module, name):
+            setattr(module, name, _vouching(getattr(module, name), module is not elementwise))
+
+
 def patch():
     global original
     from pyopencl.array import Array
 
     original, Array.add_event = Array.add_event, add_event
-    for module, names in (elementwise, ELEMENTWISE), (reduction, REDUCTIONS):
-        for name in [f"get_{name}_kernel" for name in names]:
-            if hasattr(module, name):
-                setattr(module, name, _vouching(getattr(module, name), module is reduction))
+    _vouch_for(elementwise, ELEMENTWISE)
+    with contextlib.suppress(ImportError):  # without Mako there are no reductions
+        from pyopencl import reduction
+
+        _vouch_for(reduction, REDUCTIONS)
