@@ -16,9 +16,9 @@ import pyopencl as cl
 PROGRAMS = ["nr_rk4", "sweep_gray_scott", "lbm_blocks", "cg_multi_rhs"]
 RUN = ["-m", "clsched", "run"]
 COLD = "clsched, first run"  # it finds no widened program on disk, nor in NVIDIA's cache
+LAZY = "lazy waits"  # only for the program that waits after each kernel
 # name: what goes between `python` and the program
-SIDES = {"one queue": [], "clsched": RUN, "merging off": [*RUN, "--no-merge"], COLD: RUN}
-LAZY = {"lazy waits": [*RUN, "--lazy-waits"]}  # for the program that waits after each kernel
+SIDES = {"one queue": [], "clsched": RUN, "merging off": [*RUN, "--no-merge"], COLD: RUN, LAZY: [*RUN, "--lazy-waits"]}
 ROUNDS = 3
 WARM_UPS = 2  # a run may end before all its kernels are widened
 TIMEOUT = 300  # seconds for one run of a program
@@ -31,12 +31,7 @@ def _address(device):
 
 def _run_once(bench, program, side):
     """Give the microseconds per command and the hash."""
-    command = [
-        sys.executable,
-        *(SIDES | LAZY)[side],
-        Path(__file__).with_name(f"{program}.py"),
-        *["--small"] * bench.quick,
-    ]
+    command = [sys.executable, *SIDES[side], Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
     environment = os.environ | {"PYOPENCL_CTX": _address(bench.device)}
     with tempfile.TemporaryDirectory() as empty:
         environment |= {"CLSCHED_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty} if side == COLD else {}
@@ -45,14 +40,15 @@ def _run_once(bench, program, side):
     return float(seconds) * 1e6 / int(commands), digest
 
 
-def compare(bench, row, program, surroundings=contextlib.nullcontext, sides=tuple(SIDES)):
+def compare(bench, row, program, surroundings, sides):
     """Run the program each way in turns, every run inside `surroundings()`, and compare all the hashes."""
     if not bench.wants(row):
         return
     samples, order = {side: [] for side in sides}, list(sides)
     for _ in range(0 if bench.quick else WARM_UPS):
-        for side in {"clsched", *LAZY}.intersection(sides):
-            _run_once(bench, program, side)
+        _run_once(bench, program, "clsched")
+        if LAZY in sides:
+            _run_once(bench, program, LAZY)
     for _ in range(bench.program_rounds or (1 if bench.quick else ROUNDS)):
         for side in order:
             with surroundings():
@@ -66,4 +62,5 @@ def compare(bench, row, program, surroundings=contextlib.nullcontext, sides=tupl
 
 def run(bench):
     for program in PROGRAMS:
-        compare(bench, program, program, sides=(*SIDES, *(LAZY if program == "sweep_gray_scott" else ())))
+        sides = [side for side in SIDES if side != LAZY or program == "sweep_gray_scott"]
+        compare(bench, program, program, contextlib.nullcontext, sides)
