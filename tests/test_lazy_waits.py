@@ -193,12 +193,13 @@ def test_a_skipped_wait_leaves_about_ten_milliseconds_at_most(program):
     lab = lazy_lab(program, properties=cl.command_queue_properties.PROFILING_ENABLE)
     a, kernel, flight = lab.buffer(), lab.kernel("put"), lab.queue._clsched.flight
     events, left = [], []
-    for value in range(120):
+    for value in range(240):
         events.append(kernel(lab.queue, (1,), None, a, np.int32(value), np.uint32(lab.slow // 100)))
         events[-1].wait()
         left.append(flight.newest - flight.retired)
     least = min(event.profile.end - event.profile.start for event in events) * 1e-9
-    assert 60 * least > 0.010 >= max(left) * least > 0
+    assert len(events) * least > 0.020  # or the bound would never be reached
+    assert 0.010 >= max(left) * least > 0
 
 
 def test_a_capture_refuses_a_wait_though_it_could_be_skipped(lab):
