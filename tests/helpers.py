@@ -144,12 +144,16 @@ def written_by_running(queue, kernel, count):
     return {index for index in range(count) if (before[index] != after[index]).any()}
 
 
+def child_environment(changes):
+    """Ours with these changes. The child finds this package, and all that we find by PYTHONPATH."""
+    paths = os.pathsep.join(filter(None, [str(ROOT), changes.get("PYTHONPATH"), os.environ.get("PYTHONPATH")]))
+    return {"PYOPENCL_CTX": "", **os.environ, **changes, "PYTHONPATH": paths}
+
+
 def python(*arguments, check=True, env=None, **options):
-    environment = {**os.environ, "PYOPENCL_CTX": os.environ.get("PYOPENCL_CTX", ""), **(env or {})}
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), environment.get("PYTHONPATH")]))
     done = subprocess.run(
         [sys.executable, *map(str, arguments)],
-        env=environment,
+        env=child_environment(env or {}),
         capture_output=True,
         text=True,
         timeout=240,

@@ -1,5 +1,6 @@
 """`clsched compare`, and the log of reads that it rests on."""
 
+import os
 import re
 
 import pytest
@@ -101,7 +102,7 @@ with svm.map_ro(queue):
 
 @pytest.mark.usefixtures("needs_svm")
 def test_every_kind_of_read_is_logged_with_just_its_bytes(app, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     program = str(app(READS))
 
     def reads(is_plain, *words):
@@ -116,7 +117,7 @@ def test_every_kind_of_read_is_logged_with_just_its_bytes(app, monkeypatch):
 
 
 def test_the_downloads_of_a_replay_are_logged(app, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     program = app("""
         lab = Lab(program, clsched.CommandQueue(context))
         one, total, host, kept = lab.buffer(1), lab.buffer(), np.empty(256, np.int32), []

@@ -12,7 +12,7 @@ import pytest
 
 import clsched
 from clsched._cli.main import _parser
-from tests.helpers import ROOT, cli
+from tests.helpers import ROOT, child_environment, cli
 
 WORK = """
 import numpy as np, pyopencl as cl, pyopencl.array as cla
@@ -110,7 +110,7 @@ def test_a_closed_pipe_is_no_traceback(app, tmp_path, words, buffering):
     (tmp_path / "trace.json").write_bytes((ROOT / "tests" / "trace-v1.json").read_bytes())
     reader, writer = os.pipe()
     os.close(reader)
-    environment = os.environ | {"PYTHONUNBUFFERED": buffering, "PYTHONPATH": str(ROOT)}
+    environment = child_environment({"PYTHONUNBUFFERED": buffering})
     command = [sys.executable, "-m", "clsched", *words]
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, cwd=tmp_path, env=environment)
     os.close(writer)
