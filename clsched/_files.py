@@ -32,13 +32,14 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 def version_fault(stored: dict[str, object], known: int) -> str | None:
-    """What is wrong with a stored file's format version, as the end of a sentence about the file."""
+    """What is wrong with a stored file's format version, as the end of a sentence. All up to `known` are read."""
     version = stored.get("version")
-    if version == known:
+    if version in range(1, known + 1):
         return None
     if version is None:
         return "has no format version"
     if type(version) is not int:
         found = "the text " * isinstance(version, str) + json.dumps(version)[:40]
         return f"has {found} for its format version, where a whole number such as {known} belongs"
-    return f"has format version {version}, and this clsched reads {known}" + "; upgrade clsched" * (version > known)
+    readable = f"1 to {known}" if known > 1 else "1"
+    return f"has format version {version}, and this clsched reads {readable}" + "; upgrade clsched" * (version > known)

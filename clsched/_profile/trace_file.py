@@ -14,10 +14,10 @@ from typing import Any
 from clsched._errors import Error
 from clsched._files import version_fault, write_atomically
 from clsched._profile.orderings import Dependencies
-from clsched._profile.trace import MAX_COMMANDS, Trace
+from clsched._profile.trace import AFTER_INT_PTR, EXPOSES, MAX_COMMANDS, UNTIMED, Trace, place, titles
 
 FORMAT = "clsched-trace"
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 30
 _ARROWS_PER_COMMAND = 8
 
@@ -64,19 +64,19 @@ def _events(dependencies: Dependencies) -> Iterator[dict[str, Any]]:
             "name": wait.what,
             **at(wait.queue, -1, wait.start),
             "dur": length,
-            "args": {"line": wait.line},
+            "args": {"line": place(wait)},
         }
-    arrows = 0
+    arrows, names = 0, titles(trace)
     for number, command in enumerate(trace.commands):
         if command.start is None:
             continue
         here, details = (
             at(command.queue, command.lane, command.start),
-            {"command": number, "line": command.line},
+            {"command": number, "line": place(command)},
         )
         yield {
             "ph": "X",
-            "name": command.name,
+            "name": names[number],
             **here,
             "dur": round(command.duration * 1e6, 3),
             "args": details,
@@ -117,24 +117,42 @@ def load(path: Path) -> Trace:
         raise Error(f"{path} is not a clsched trace")
     if fault := version_fault(stored, VERSION):
         raise Error(f"the trace {path} {fault}")
+    version = int(stored["version"])
     try:
-        return _checked(_reader(Trace)([stored[field] for field in Trace._fields]))
+        trace = _checked(_reader(Trace, version)([stored[field] for field in _fields(Trace, version)]))
     except (KeyError, TypeError, ValueError) as error:
-        raise Error(f"{path} is damaged: {'it has no ' * isinstance(error, KeyError)}{error}") from error
+        fault = f"{'it has no ' * isinstance(error, KeyError)}{error}"
+        raise Error(f"{path} is damaged: {fault} (it says that it has format version {version})") from error
+    return _from_version_1(trace) if version == 1 else trace
+
+
+def _from_version_1(trace: Trace) -> Trace:
+    """It has no scalars, so nothing can be said of a capture. Its waits show where `int_ptr` was read."""
+    exposed = {wait.queue: wait.before for wait in trace.waits if wait.what == EXPOSES}
+    commands = []
+    for number, command in enumerate(trace.commands):
+        cause = AFTER_INT_PTR if number >= exposed.get(command.queue, math.inf) else UNTIMED
+        commands.append(command._replace(values=None, lost=cause if command.start is None else None))
+    queues = [queue._replace(is_exposed=number in exposed) for number, queue in enumerate(trace.queues)]
+    return trace._replace(queues=queues, commands=commands)
+
+
+def _fields(kind: Any, version: int) -> list[str]:
+    return [field for field in kind._fields if version > 1 or field not in kind._field_defaults]
 
 
 @functools.cache
-def _reader(hint: Any) -> Callable[[Any], Any]:
+def _reader(hint: Any, version: int) -> Callable[[Any], Any]:
     """A function that turns JSON into the annotated type, or raises."""
     container, inside = typing.get_origin(hint), typing.get_args(hint)
     if container in (types.UnionType, typing.Union):
-        present = _reader(inside[0])
+        present = _reader(inside[0], version)
         return lambda value: None if value is None else present(value)
     if container is not None:
-        item = _reader(inside[0])
+        item = _reader(inside[0], version)
         return lambda values: container(map(item, _expect(values, list)))
     if hasattr(hint, "_fields"):
-        fields = [_reader(field) for field in typing.get_type_hints(hint).values()]
+        fields = [_reader(typing.get_type_hints(hint)[field], version) for field in _fields(hint, version)]
         return functools.partial(_read_record, hint, fields)
     return lambda value: _expect(value, hint)
 
@@ -172,6 +190,9 @@ def _checked(trace: Trace) -> Trace:
             or (command.start is None) != (command.end is None)
         ):
             raise ValueError(f"command {number} refers to what is not there")
-    if any(wait.queue >= len(trace.queues) or wait.before > len(trace.commands) for wait in trace.waits):
-        raise ValueError("a wait refers to what is not there")
+    for wait in trace.waits:
+        if wait.queue >= len(trace.queues) or not (wait.until or 0) <= wait.before <= len(trace.commands):
+            raise ValueError("a wait refers to what is not there")
+    if not all(queue.lanes and 0 < queue.slots <= 1024 and 0 < queue.members <= 1024 for queue in trace.queues):
+        raise ValueError("a queue has no room for commands")
     return trace
