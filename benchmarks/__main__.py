@@ -27,6 +27,7 @@ SUITES = [
     "transfers",
     "analysis",
     "profiler",
+    "advice",
     "cuda_graph",
 ]
 

@@ -6,8 +6,9 @@ import time
 import pyopencl as cl
 
 import clsched
-from benchmarks import host, turns
+from benchmarks import host, turns, untuned
 from benchmarks.graphs import SHAPES, launch_all
+from benchmarks.harness import repeat, time_once
 
 
 def _timed_queue(bench):
@@ -21,6 +22,18 @@ def _launches(bench, surroundings):
     def sample():
         with surroundings():
             return host.time_bursts(bench, queue, burst)
+
+    return turns.Trial(sample)
+
+
+def _demo(bench, make_queue, surroundings):
+    make, ticks = SHAPES["demo"]
+    queue, launches = make_queue(bench), make(bench)
+    work = repeat(lambda: launch_all(queue, launches), ticks)
+
+    def sample():
+        with surroundings():
+            return time_once(work, queue.finish, len(launches) * ticks)
 
     return turns.Trial(sample)
 
@@ -56,5 +69,11 @@ def run(bench):
         }
         turns.compare(bench, "profiler", sides, host.TURNS)
         _analysis(bench)
+    sides = {
+        "off, timed queue": turns.patched(_demo, _timed_queue, contextlib.nullcontext),
+        "on": turns.patched(_demo, lambda bench: clsched.CommandQueue(bench.context), clsched.profile),
+    }
+    turns.compare(bench, "profiled demo", sides, host.TURNS)
+    untuned.compare(bench, "profiled nr_rk4", "nr_rk4", contextlib.nullcontext, untuned.PROFILER_SIDES)
     for name in filter(bench.wants, SHAPES):
         _prediction(bench, name)

@@ -77,7 +77,8 @@ TARGETS = [
     _ratio("stream", "pageable, one queue", "pageable, clsched", low=1.5),
     Target("analysis: cold", high=50),
     Target("analysis: from disk", high=5),
-    Target("profiler: on", "-", "profiler: off, timed queue", high=10),
+    Target("profiler: on", "-", "profiler: off, timed queue", high=2),
+    *(_ratio(row, "on", "off, timed queue", high=1.3) for row in ("profiled demo", "profiled nr_rk4")),
     _ratio("profiler", "analysis of 100,000", "analysis of 10,000", high=13),
 ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import warnings
@@ -9,7 +10,6 @@ from types import FrameType
 
 _PLUMBING = tuple(f"{os.sep}{package}{os.sep}" for package in ("pyopencl", "pytools"))
 _HERE = os.path.dirname(__file__) + os.sep
-_is_plumbing: dict[str, bool] = {}
 
 
 class Error(Exception):
@@ -32,21 +32,21 @@ class BadType(Error, TypeError):
     """An argument of the wrong type."""
 
 
+@functools.cache
+def is_plumbing(file: str) -> bool:
+    """Whether the code in a file only passes the user's calls on."""
+    return (
+        file.startswith(_HERE)
+        or any(package in file for package in _PLUMBING)
+        or "pyopencl invoker" in file
+        or file.endswith("contextlib.py")
+    )
+
+
 def user_frame() -> tuple[FrameType, int]:
     """The innermost frame outside clsched and pyopencl, and how many levels above our caller it is."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back is not None:
-        file = frame.f_code.co_filename
-        plumbing = _is_plumbing.get(file)
-        if plumbing is None:
-            plumbing = _is_plumbing[file] = (
-                file.startswith(_HERE)
-                or any(package in file for package in _PLUMBING)
-                or "pyopencl invoker" in file
-                or file.endswith("contextlib.py")
-            )
-        if not plumbing:
-            break
+    while frame.f_back is not None and is_plumbing(frame.f_code.co_filename):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

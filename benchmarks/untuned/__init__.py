@@ -19,6 +19,14 @@ COLD = "clsched, first run"  # it finds no widened program on disk, nor in NVIDI
 LAZY = "lazy waits"  # only for the program that waits after each kernel
 # name: what goes between `python` and the program
 SIDES = {"one queue": [], "clsched": RUN, "merging off": [*RUN, "--no-merge"], COLD: RUN, LAZY: [*RUN, "--lazy-waits"]}
+TIMED = """
+import runpy, sys, clsched, pyopencl as cl
+cl.CommandQueue = lambda context: clsched.CommandQueue(context, None, cl.command_queue_properties.PROFILING_ENABLE)
+del sys.argv[0]
+runpy.run_path(sys.argv[0])
+"""
+PROFILE = ["-m", "clsched", "profile", "--trace", "{folder}/trace.json", "--html", "{folder}/timeline.html"]
+PROFILER_SIDES = {"off, timed queue": ["-c", TIMED], "on": PROFILE}
 ROUNDS = 3
 WARM_UPS = 2  # a run may end before all its kernels are widened
 TIMEOUT = 300  # seconds for one run of a program
@@ -31,12 +39,15 @@ def _address(device):
 
 def _run_once(bench, program, side):
     """Give the microseconds per command and the hash."""
-    command = [sys.executable, *SIDES[side], Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
     environment = os.environ | {"PYOPENCL_CTX": _address(bench.device)}
     with tempfile.TemporaryDirectory() as empty:
         environment |= {"CLSCHED_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty} if side == COLD else {}
-        output = subprocess.check_output(command, env=environment, text=True, timeout=TIMEOUT)
-    _, seconds, commands, digest = output.splitlines()[-1].split()
+        words = [word.format(folder=empty) for word in (SIDES | PROFILER_SIDES)[side]]
+        command = [sys.executable, *words, Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT)
+    if done.returncode:
+        raise RuntimeError(f"{program} failed as {side!r}:\n{done.stderr}")
+    _, seconds, commands, digest = done.stdout.splitlines()[-1].split()
     return float(seconds) * 1e6 / int(commands), digest
 
 
@@ -45,10 +56,8 @@ def compare(bench, row, program, surroundings, sides):
     if not bench.wants(row):
         return
     samples, order = {side: [] for side in sides}, list(sides)
-    for _ in range(0 if bench.quick else WARM_UPS):
-        _run_once(bench, program, "clsched")
-        if LAZY in sides:
-            _run_once(bench, program, LAZY)
+    for side in [side for side in ("clsched", LAZY) if side in sides] * (0 if bench.quick else WARM_UPS):
+        _run_once(bench, program, side)
     for _ in range(bench.program_rounds or (1 if bench.quick else ROUNDS)):
         for side in order:
             with surroundings():

@@ -12,6 +12,7 @@ import clsched
 from clsched._cli.launcher import stop_printing
 from clsched._core.plan import MAX_LANES
 from clsched._errors import Error
+from clsched._profile.trace import MAX_COMMANDS
 
 
 def _whole(low: int, high: int) -> Callable[[str], int]:
@@ -77,6 +78,8 @@ def _parser(access_takes_program: bool = True) -> argparse.ArgumentParser:
 
     profile = command("profile", "run a program and show where its time goes", True, True)
     switch(profile, "--compare", "run it a second time on one lane")
+    number(profile, "--skip", 0, 1 << 60, 0, "commands to leave out at the start")
+    number(profile, "--limit", 1, MAX_COMMANDS, MAX_COMMANDS, "the most commands to record")
     switch(profile, "--one-lane", argparse.SUPPRESS)
     for flag, what, default in ("--trace", "trace", "trace.json"), ("--html", "timeline", "timeline.html"):
         about = f"where to write the {what} (default clsched-{default})"

@@ -16,6 +16,7 @@ from clsched._cli.common import check_writable
 from clsched._cli.launcher import command_line, launch
 from clsched._cli.unscheduled import NO_SIGN, Witness
 from clsched._intercept.queue import Defaults
+from clsched._profile.api import part_profile
 from clsched._profile.profile import Profile
 from clsched._profile.summary import duration
 from clsched._profile.timeline import save_timeline
@@ -32,7 +33,7 @@ def main(options: argparse.Namespace) -> int:
         Defaults.forced_lanes = 1
     directory, environment = os.getcwd(), dict(os.environ)
     recording = contextlib.ExitStack()
-    profile = recording.enter_context(clsched.profile())
+    profile = recording.enter_context(part_profile(options.skip, options.limit))
     witness = Witness()
 
     def report(code: int) -> int:

@@ -20,7 +20,7 @@ from clsched._kernels.widening.workshop import Workshop
 log = logging.getLogger("clsched")
 
 _GRACE = 1.0  # seconds
-_NO_GROUP = {
+NO_GROUP = {
     UNKNOWN_GROUP: "they leave the group size to the driver, and it may be able to tell which that chose",
     ODD_GRID: "their sizes or offsets are very large, or their groups are not all of one size",
 }
@@ -119,8 +119,8 @@ def _serve(merger: Merger, workshop: Workshop) -> None:
 def _prepare(merger: Merger, workshop: Workshop, group: tuple[int, int, int], may_compile: bool) -> bool:
     """Whether it is ready. If not, it is not yet worth compiling."""
     subject, device, (sizes, buffers) = merger.subject, merger.device, merger.sample
-    if group in _NO_GROUP:
-        raise CannotMerge(_NO_GROUP[group])
+    if group in NO_GROUP:
+        raise CannotMerge(NO_GROUP[group])
     widened = ways.widen(subject, device, sizes)
     if buffers != sum(1 << index for index in widened.pointers):
         raise CannotMerge("it is given a buffer where it takes a value, or a value where it takes a buffer")

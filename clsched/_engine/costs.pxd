@@ -26,5 +26,8 @@ cdef class Costs:
 
     cdef int price(self, Record record) except -1
     cdef void _weigh_merging(self, Record record, Cost *cost) noexcept
+    cpdef bint is_brief(self, float seconds, uint64_t items) noexcept
+    cdef bint _gains(self, float seconds, float share, uint64_t items) noexcept
+    cdef float _share(self, float seconds, uint64_t items) noexcept
     cdef int learn(self, uint64_t submitted) except -1
     cdef int _read(self, Record record) except -1

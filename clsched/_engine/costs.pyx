@@ -51,17 +51,26 @@ cdef class Costs:
 
     cdef void _weigh_merging(self, Record record, Cost *cost) noexcept:
         """Take the launch's merger away unless it would gain. Every other sample times a whole batch."""
-        cdef bint gains
-        record.command.share = cost.alone * (1 if self.is_cpu else min(<float>record.size / self.wide, 1))
-        if self.is_cpu:
-            gains = cost.seconds < MOST_ON_A_CPU and record.size <= MOST_ITEMS_ON_A_CPU
-        else:
-            gains = cost.seconds < MOST_TO_MERGE and record.command.share < MOST_SHARE
+        record.command.share = self._share(cost.alone, record.size)
+        cdef bint gains = self._gains(cost.seconds, record.command.share, record.size)
         if record.is_sampled:
             gains, cost.samples_batch = gains and cost.samples_batch, not cost.samples_batch
         if cost.rest or not gains:
             record.command.merger = NULL
         cost.rest -= cost.rest > 0
+
+    cpdef bint is_brief(self, float seconds, uint64_t items) noexcept:
+        """Whether a launch of this length and size would gain by merging."""
+        return self._gains(seconds, self._share(seconds, items), items)
+
+    cdef bint _gains(self, float seconds, float share, uint64_t items) noexcept:
+        if self.is_cpu:
+            return seconds < MOST_ON_A_CPU and items <= MOST_ITEMS_ON_A_CPU
+        return seconds < MOST_TO_MERGE and share < MOST_SHARE
+
+    cdef float _share(self, float seconds, uint64_t items) noexcept:
+        """For how long a launch would keep the whole device busy."""
+        return seconds * (1 if self.is_cpu else min(<float>items / self.wide, 1))
 
     cdef int learn(self, uint64_t submitted) except -1:
         """Read the samples that have ended. Only commands up to `submitted` are looked at."""

@@ -50,6 +50,7 @@ cdef class Engine:
     cdef public bint shares_cores  # its device is the host's CPU
     cdef bint always_timed, needs_times, needs_details, spreads_all, merges_all, wraps_calls
     cdef public int loans  # while there are any, native code may use `home`, and every command goes there
+    cdef public int replays  # under way
     cdef public bint is_exposed  # one loan is for good
     cdef public bint is_finalized  # its `with` block is over
     cdef public bint has_svm
@@ -61,7 +62,8 @@ cdef class Engine:
     cdef int upkeep(self) except -1
     cpdef drain(self)
     cpdef flush(self)
-    cpdef wait(self, uint64_t upto)
+    cpdef wait(self, uint64_t upto, how=*)
+    cpdef wait_quietly(self, uint64_t upto, how)
     cpdef wait_or_skip(self, uint64_t upto)
     cpdef settle(self, uint64_t upto)
     cpdef join(self)
@@ -85,5 +87,6 @@ cdef class Engine:
     cdef int _note_call(self, Record record) except -1
     cdef bint _drain(self, uint64_t upto) except -1
     cdef int _deliver(self, uint64_t upto) except -1
+    cdef int _catch_up(self) except -1
     cdef int _collect(self) except -1
     cdef int _flush(self) except -1

@@ -30,6 +30,7 @@ from clsched._driver import calls, devices
 from clsched._engine.builder import BUILDER, mover_for
 from clsched._engine.event import export
 from clsched._engine.statistics import Statistics
+from clsched._engine.watcher import Wait
 from clsched._errors import Error, user_frame
 
 cpdef enum:
@@ -47,7 +48,7 @@ cdef enum:
 cdef double PAUSE = 100e-6
 cdef double SHORT_PAUSE = 8e-6
 cdef float MIDDLING = 28e-6  # seconds; long enough to be spread over lanes, and brief enough to hold no batch up
-cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.event_handle
+cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.event_handle, ASKED = Wait.ASKED
 
 
 @cython.final
@@ -100,7 +101,7 @@ cdef class Engine:
             self._follow(record, wait_for)
         self._order_svm(record)
         if self.flight.watchers:
-            record.called = time.perf_counter()
+            record.called = now()
         event = new_event(self, record)
         if self._may_gather(record):
             record.call = None
@@ -117,7 +118,7 @@ cdef class Engine:
         self.fences += record.fence is not None
         for watcher in self.flight.watchers:
             watcher.recorded(self, record)
-        record.detail = None
+        record.detail = record.function = None
         return event
 
     cpdef warn_if_finalized(self):
@@ -407,8 +408,14 @@ cdef class Engine:
         if flight.fresh_bytes > flight.max_fresh_bytes:
             self._drain(flight.newest)
             flight.let_go(flight.max_fresh_bytes)
-        if flight.newest < self.next_upkeep:
-            return 0
+        if flight.newest >= self.next_upkeep:
+            self._catch_up()
+            for watcher in flight.watchers:
+                watcher.held_back()
+        return 0
+
+    cdef int _catch_up(self) except -1:
+        cdef Flight flight = self.flight
         self.next_upkeep = flight.newest + UPKEEP_INTERVAL
         if BUILDER.is_busy:
             time.sleep(0)  # it needs the GIL a dozen times for each kernel, and Python would give it that every 5 ms
@@ -452,14 +459,18 @@ cdef class Engine:
             self._deliver(stage)
             self.flight.settle(stage)
 
-    cpdef wait(self, uint64_t upto):
+    cpdef wait(self, uint64_t upto, how=ASKED):
         """The program waits for a command and all before it."""
-        started = time.perf_counter() if self.flight.watchers else None
-        self.settle(upto)
+        self.wait_quietly(upto, how)
         self.window.waited_after.store(self.flight.newest)
-        for watcher in self.flight.watchers:
-            watcher.host_waited(self, upto, started or time.perf_counter(), False)
         self._raise_if_failed()
+
+    cpdef wait_quietly(self, uint64_t upto, how):
+        """The same, for a destructor, which can raise no error."""
+        cdef double started = now() if self.flight.watchers else 0
+        self.settle(upto)
+        for watcher in self.flight.watchers:
+            watcher.host_waited(self, upto, started or now(), how)
 
     cpdef wait_or_skip(self, uint64_t upto):
         """The same, for a wait that gives the program nothing. A capture must see every wait."""
@@ -535,13 +546,16 @@ cdef class Engine:
 
     def watch(self, watcher):
         watcher.attached(self)
-        self._set_watchers((*self.flight.watchers, watcher))
+        self.flight.watchers = (*self.flight.watchers, watcher)
+        self.heed_watchers()
 
     def unwatch(self, watcher):
-        self._set_watchers(tuple([other for other in self.flight.watchers if other is not watcher]))
+        self.flight.watchers = tuple([other for other in self.flight.watchers if other is not watcher])
+        self.heed_watchers()
 
-    def _set_watchers(self, watchers):
-        self.flight.watchers = watchers
+    def heed_watchers(self):
+        """Take note of what they need."""
+        watchers = self.flight.watchers
         self.needs_times = any([watcher.needs_times for watcher in watchers])
         self.needs_details = any([watcher.needs_details for watcher in watchers])
         self.spreads_all = any([watcher.spreads_all for watcher in watchers])

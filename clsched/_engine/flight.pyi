@@ -1,10 +1,12 @@
 from clsched._core.hazards import Hazards
+from clsched._engine.costs import Costs
 from clsched._engine.gates import Gates
 from clsched._engine.record import Record
 from clsched._engine.watcher import Watcher
 
 class Flight:
     hazards: Hazards
+    costs: Costs
     gates: Gates
     retired: int
     newest: int

@@ -265,6 +265,8 @@ cdef object _launch(
         _narrow_to_views(record, binding, launcher)
     if has_grid:
         _note_grid(record, launcher)
+    if engine.flight.watchers:
+        record.function = function
     if engine.needs_details:
         record.detail = _detail(record, binding, has_grid)
 

@@ -9,7 +9,7 @@ from libcpp.vector cimport vector
 
 from clsched._core.batches cimport Batcher, Width
 from clsched._driver.opencl cimport Handle
-from clsched._engine.record cimport Command
+from clsched._engine.record cimport Command, Grid
 from clsched._engine.threads cimport Mutex
 
 cdef enum State:
@@ -60,7 +60,8 @@ cdef class Merger:
     cdef int take_sample(self, Command *command) except -1
     cdef int insist(self, Command *command) except -1
 
-    cdef void _choose_group(self, Command *command) noexcept nogil
+    cdef void _choose_group(self, Grid *grid, size_t *group) noexcept nogil
+    cdef void _add_geometry(self, Grid *grid, size_t *group, string &kind) noexcept nogil
     cdef Group *_find(self, size_t *size) noexcept nogil
     cdef bint _add_arguments(self, Command *command, Batcher batcher, string &kind) noexcept nogil
     cdef int _bind(self, Command *leader, Batcher batcher, int width) noexcept nogil

@@ -12,7 +12,7 @@ from libc.string cimport memcmp, memcpy
 from clsched._core.batches cimport MAX_SLOTS
 from clsched._core.plan cimport Step
 from clsched._driver.opencl cimport driver
-from clsched._engine.record cimport Grid, command_of
+from clsched._engine.record cimport command_of
 
 import pyopencl as cl
 
@@ -59,9 +59,8 @@ cdef class Merger:
 
     cdef void offer(self, Command *command, Batcher batcher, string &kind) noexcept nogil:
         """Tell the batcher all in which members must agree, and which buffers need a slot."""
-        cdef Grid *grid = &command.grid
-        cdef size_t axis, first_buffer = batcher.buffers.size()
-        self._choose_group(command)
+        cdef size_t first_buffer = batcher.buffers.size()
+        self._choose_group(&command.grid, command.merged_group)
         self.groups_lock.lock()
         cdef Group *group = self._find(command.merged_group)
         cdef State state = REFUSED if group == NULL else group.state
@@ -70,19 +69,22 @@ cdef class Merger:
             return
         kind.clear()
         _add(kind, <size_t>command.merger)
-        _add(kind, grid.dimensions << 2 | state)
-        for axis in range(3):
-            _add(kind, command.merged_group[axis] << 32 | grid.offset[axis])
-            _add(kind, grid.size[axis] if self.sees_size else _scale(grid.size[axis], 1024 if axis == 0 else 4))
+        _add(kind, state)
+        self._add_geometry(&command.grid, command.merged_group, kind)
         if state == WANTED:
             batcher.offer(kind, NULL, command.share, first_buffer)
         elif self._add_arguments(command, batcher, kind):
             batcher.offer(kind, &self.widths, command.share, first_buffer)
 
-    cdef void _choose_group(self, Command *command) noexcept nogil:
-        """Set `merged_group`. Where the choice is ours, few work-items get small groups, to reach more of a GPU."""
-        cdef Grid *grid = &command.grid
-        cdef size_t *group = command.merged_group
+    cdef void _add_geometry(self, Grid *grid, size_t *group, string &kind) noexcept nogil:
+        cdef size_t axis
+        _add(kind, grid.dimensions)
+        for axis in range(3):
+            _add(kind, group[axis] << 32 | grid.offset[axis])
+            _add(kind, grid.size[axis] if self.sees_size else _scale(grid.size[axis], 1024 if axis == 0 else 4))
+
+    cdef void _choose_group(self, Grid *grid, size_t *group) noexcept nogil:
+        """Set a batch's group size. Where the choice is ours, few work-items get small groups, to reach more of a GPU."""
         cdef size_t axis, items = grid.size[0] * grid.size[1] * grid.size[2]
         cdef size_t room = 64 if self.is_cpu else 32 if items <= 1024 else 128 if items <= 16384 else 256
         cdef bint is_odd = False
@@ -218,7 +220,7 @@ cdef class Merger:
 
     cdef int insist(self, Command *command) except -1:
         """Count this launch's group size as missed long enough."""
-        self._choose_group(command)
+        self._choose_group(&command.grid, command.merged_group)
         self.groups_lock.lock()
         cdef Group *group = self._find(command.merged_group)
         if group != NULL and group.state == WANTED:
@@ -226,6 +228,16 @@ cdef class Merger:
             self.is_due.store(True)
         self.groups_lock.unlock()
         return 0
+
+    def geometry(self, bytes grid):
+        """For a profile, from the bytes of a launch's `Grid`: its batch's group size, and what members must agree in."""
+        cdef Grid copy
+        cdef size_t[3] group
+        cdef string kind
+        memcpy(&copy, <char *>grid, sizeof(Grid))
+        self._choose_group(&copy, group)
+        self._add_geometry(&copy, group, kind)
+        return tuple(group), kind
 
     def take_due(self):
         """(group size, whether it is worth a build, the driver's error) for each that the builder should see to."""

@@ -94,9 +94,10 @@ cdef class Record:
     cdef public object alias  # a member's driver event of its own, made if its handle is asked for
     cdef list kept  # these live until it retires
     cdef public object detail  # all that the call said, while something watches that needs it
+    cdef object function  # of a launch, until the watchers have seen it
     cdef public uint64_t size  # work-items, or bytes
     cdef public bint is_pageable
-    cdef readonly double called  # by `time.perf_counter`, while something watches
+    cdef double called  # on the host's clock, while something watches
 
     cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1
     cdef void narrow(self, size_t use, int64_t offset, int64_t size) noexcept
@@ -105,6 +106,7 @@ cdef class Record:
     cdef void let_go(self) noexcept
 
 cdef Record new_record(Handle context, str name)
+cdef object memory_use(Use use, Operand operand, object labels)
 
 
 cdef inline Command *command_of(Step *step) noexcept nogil:

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 
 from clsched._core.hazards cimport region_of
 from clsched._core.plan cimport ANY_LANE
-from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, driver, status_of, time_of
+from clsched._driver.opencl cimport driver, status_of
 from clsched._engine.threads cimport prefetch_to_write
 from clsched._memory.memory cimport BUFFER, HOST, IMAGE, PIPE, POOLED, SVM
 
@@ -55,6 +55,11 @@ cdef Record new_record(Handle context, str name):
     record.command, record.context, record.name, record.is_plain = _blank_command(), context, name, True
     record.command.step.lane = ANY_LANE
     return record
+
+
+cdef object memory_use(Use use, Operand operand, object labels):
+    access = Access.READ if not use.writes else Access.READ_WRITE if use.reads else Access.WRITE
+    return MemoryUse(labels[operand.index], <object>operand.memory, region_of(use.span), access, ORIGINS[operand.origin])
 
 
 @cython.final
@@ -190,24 +195,11 @@ cdef class Record:
         """Of its own event; 0 if it has none."""
         return 0 if self.command.event == NULL else status_of(self.command.event)
 
-    def times(self):
-        """When it was queued, started and ended, on the device's clock. Each is 0 if it was not timed."""
-        cdef Handle event = self.command.event
-        if event == NULL:
-            return 0, 0, 0
-        return time_of(event, PROFILING_QUEUED), time_of(event, PROFILING_START), time_of(event, PROFILING_END)
-
     @property
     def error(self):
         return self.command.error
 
     @property
     def memory_uses(self):
-        cdef Use use
-        found = []
-        for index in range(self.command.operands.size()):
-            use, operand = self.command.uses[index], self.command.operands[index]
-            access = Access.READ if not use.writes else Access.READ_WRITE if use.reads else Access.WRITE
-            label, memory = self.labels[operand.index], <object>operand.memory
-            found.append(MemoryUse(label, memory, region_of(use.span), access, ORIGINS[operand.origin]))
-        return found
+        cdef Command *command = self.command
+        return [memory_use(command.uses[at], command.operands[at], self.labels) for at in range(command.operands.size())]

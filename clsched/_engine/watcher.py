@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import enum
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clsched._engine.engine import Engine
     from clsched._engine.record import Record
+
+
+class Wait(enum.IntEnum):
+    """Why the host waited."""
+
+    ASKED = 0  # by `wait`, `finish` or a poll
+    COPY = 1  # in a blocking copy or map
+    DROP = 2  # it dropped a copy's event
 
 
 class Watcher:
@@ -22,7 +31,10 @@ class Watcher:
     def attached(self, engine: Engine) -> None: ...
     def recorded(self, engine: Engine, record: Record) -> None: ...
     def retired(self, record: Record) -> None: ...
-    def host_waited(self, engine: Engine, upto: int, started: float, by_drop: bool) -> None: ...
+    def host_waited(self, engine: Engine, upto: int, started: float, how: Wait) -> None: ...
+
+    def held_back(self) -> None:
+        """The queue has kept the caller for a while after its last command, to retire others."""
 
     def draining(self) -> None:
         """The host is about to need all that it enqueued."""

@@ -12,11 +12,12 @@ from clsched._driver import calls
 from clsched._driver.entry_points import ENTRY_POINTS
 from clsched._engine.event import export
 from clsched._engine.gates import await_events
+from clsched._engine.watcher import Wait
 from clsched._intercept import maps
 from clsched._intercept.events import DropGuard
 from clsched._memory import staging
 
-cdef object NannyEvent = cl.NannyEvent
+cdef object NannyEvent = cl.NannyEvent, COPY = Wait.COPY
 
 
 cdef class _StandIn:
@@ -62,7 +63,7 @@ cdef class _StandIn:
         result = transfer(engine, self.entry, named, wait_for)
         event = result[1] if type(result) is tuple else result
         if is_blocking:
-            engine.wait(ticket_of(event).record.command.step.number)
+            engine.wait(ticket_of(event).record.command.step.number, COPY)
         elif type(event) is NannyEvent:
             event._clsched_guard = DropGuard(ticket_of(event))
         if type(result) is tuple:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from clsched._engine import lazy, loans, process
 from clsched._engine.engine import Engine, wait
 from clsched._engine.event import Ticket, event_for, own_event, real_event, ticket_of
 from clsched._engine.gates import is_pending
+from clsched._engine.watcher import Wait
 
 _COMPLETE, _RUNNING = cl.command_execution_status.COMPLETE, cl.command_execution_status.RUNNING
 _QUEUE = cl.event_info.COMMAND_QUEUE
@@ -116,10 +116,7 @@ class DropGuard:
         self._engine, self._number = ticket.engine, ticket.record.number
 
     def __del__(self) -> None:
-        engine, started = self._engine, time.perf_counter()
-        engine.settle(self._number)  # rule: a dropped event waits
-        for watcher in engine.flight.watchers:
-            watcher.host_waited(engine, self._number, started, True)
+        self._engine.wait_quietly(self._number, Wait.DROP)  # rule: a dropped event waits
 
 
 def patch() -> None:

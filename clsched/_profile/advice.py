@@ -17,6 +17,7 @@ class Advice(NamedTuple):
     seconds: float
     line: str
     text: str
+    gain: float | None = None
 
 
 def advise(dependencies: Dependencies, span: float) -> list[Advice]:

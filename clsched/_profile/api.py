@@ -18,7 +18,14 @@ from clsched._profile.trace import MAX_COMMANDS
 @contextlib.contextmanager
 def profile() -> Iterator[Profile]:
     """Record the commands of every clsched queue. Leaving the block waits for them, to have their times."""
-    result, recorder = Profile(), Recorder()
+    with part_profile() as result:
+        yield result
+
+
+@contextlib.contextmanager
+def part_profile(skip: int = 0, limit: int | None = None) -> Iterator[Profile]:
+    """The same, for `limit` commands after the first `skip`."""
+    result, recorder = Profile(), Recorder(skip, limit)
     recorder.start()
     try:
         yield result
@@ -28,7 +35,7 @@ def profile() -> Iterator[Profile]:
         finally:
             with collector_paused():
                 trace = result._trace = recorder.trace()
-        if trace.beyond_limit:
+        if trace.beyond_limit and limit is None:
             warn(f"the profile stopped at its limit of {MAX_COMMANDS:,} commands; {trace.beyond_limit:,} more ran")
 
 

@@ -1,10 +1,15 @@
-"""Turns the records of every queue into a trace. This is the only part of a profile that knows queues."""
+"""Attaches a log to every queue, and turns it into a trace once the program's commands have ended."""
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import math
-import time
-from typing import Any, NamedTuple
+import os
+import statistics
+import sys
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 
 import pyopencl as cl
 
@@ -12,37 +17,27 @@ from clsched._driver import devices
 from clsched._engine import process
 from clsched._engine.details import MemoryUse
 from clsched._engine.engine import Engine
-from clsched._engine.record import Record
 from clsched._engine.statistics import Statistics
 from clsched._engine.watcher import Watcher
-from clsched._errors import user_frame, user_line
-from clsched._memory.memory import HOST, Kind
-from clsched._profile.trace import MAX_COMMANDS, CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
+from clsched._kernels.function import Function
+from clsched._memory import allocations
+from clsched._memory.memory import HOST, Kind, Memory
+from clsched._profile import merging
+from clsched._profile.log import Entry, Log
+from clsched._profile.trace import BLOCKS, MAX_COMMANDS, CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
 
-_NOTICEABLE = 20e-6  # seconds; a dropped event that waited less had nothing to wait for
-_LOST = (0, 0, 0)
-
-
-class _Row(NamedTuple):
-    queue: int
-    record: Record
-    file: str
-    line: int
+_HOST_DATA = cl.mem_flags.COPY_HOST_PTR | cl.mem_flags.USE_HOST_PTR
 
 
-class Recorder(Watcher):
-    """It does as little as it can while the program runs, and the rest in `trace`."""
+class Recorder(Log, Watcher):
+    """Commands are timed only while it records: after the first `skip`, and for no more than `limit`."""
 
-    needs_times = True
-
-    def __init__(self) -> None:
-        self._began = time.perf_counter()
-        self._rows: list[_Row] = []
-        self._times: dict[Record, tuple[int, int, int]] = {}
-        self._waits: list[WaitRecord] = []
-        self._queues: dict[Engine, int] = {}
-        self._before: list[Statistics] = []
-        self._beyond_limit = 0
+    def __init__(self, skip: int = 0, limit: int | None = None) -> None:
+        super().__init__(skip, limit or MAX_COMMANDS)
+        self.needs_times = self.is_recording
+        self._before: dict[Engine, Statistics] = {}
+        self._after: dict[Engine, Statistics] = {}
+        self._listening = contextlib.ExitStack()
 
     def start(self) -> None:
         process.WATCH_ALL.append(self)
@@ -51,106 +46,137 @@ class Recorder(Watcher):
                 engine.watch(self)
 
     def attached(self, engine: Engine) -> None:
-        before = engine.statistics()
-        self._queues[engine] = len(self._before)
-        self._before.append(before)
+        if not self.engines:  # memory can be described only once there is a queue
+            self._listening.enter_context(allocations.listening(self.allocated))
+        self._before[engine] = engine.statistics()
+        super().attached(engine)
 
-    def recorded(self, engine: Engine, record: Record) -> None:
-        if len(self._rows) >= MAX_COMMANDS:
-            self._beyond_limit += 1
-            return
-        frame = user_frame()[0]
-        self._rows.append(_Row(self._queues[engine], record, frame.f_code.co_filename, frame.f_lineno))
-
-    def retired(self, record: Record) -> None:
-        if len(self._times) < 2 * MAX_COMMANDS:  # some are from before the profile, or joins
-            self._times[record] = record.times()
-
-    def host_waited(self, engine: Engine, upto: int, started: float, by_drop: bool) -> None:
-        now = time.perf_counter()
-        if not by_drop or now - started > _NOTICEABLE:
-            self._note_wait(engine, "drops a copy's event" if by_drop else "waits", started, now)
-
-    def interrupted(self, engine: Engine, what: str) -> None:
-        now = time.perf_counter()
-        self._note_wait(engine, what, now, now)
-
-    def _note_wait(self, engine: Engine, what: str, started: float, ended: float) -> None:
-        if len(self._waits) < MAX_COMMANDS and not self._beyond_limit:
-            times = (started - self._began, ended - self._began)
-            self._waits.append(WaitRecord(self._queues[engine], len(self._rows), what, *times, user_line()))
+    def switched(self) -> None:
+        self.needs_times = self.is_recording
+        for engine in list(self.engines):
+            engine.heed_watchers()
+            (self._before if self.is_recording else self._after)[engine] = engine.statistics()
 
     def stop(self) -> None:
         """Waits for the commands that can end, so as to have their times."""
         process.WATCH_ALL.remove(self)
-        engines = list(self._queues)
-        self._queue_records = list(map(_queue_record, engines, self._before))
+        self._listening.close()
+        self._queues = list(map(self._queue_record, self.engines))
         try:
-            for engine in engines:
+            for engine in self.engines:
                 process.quiesce(engine)
         finally:
-            for engine in engines:
+            for engine in self.engines:
                 engine.unwatch(self)
+            self.close()
+
+    def _queue_record(self, engine: Engine) -> QueueRecord:
+        device, before = engine.ring.device, self._before[engine]
+        after = self._after.get(engine) or (engine.statistics() if self.is_recording else before)
+        return QueueRecord(
+            device.name.strip(), bool(device.type & cl.device_type.GPU), device.max_compute_units,
+            devices.has_unified_memory(device), engine.ring.size,
+            after.waits - before.waits, after.flushes - before.flushes, after.fences - before.fences,
+            0, *merging.room(device), engine.is_exposed,
+        )  # fmt: skip
 
     def trace(self) -> Trace:
-        return Trace(self._queue_records, self._commands(), self._waits, self._beyond_limit)
+        entries = list(self.entries(_Storages(self.made).convert))
+        positions: list[dict[int, int]] = [{} for _ in self.engines]  # by queue and by the engine's number
+        for position, entry in enumerate(entries):
+            positions[entry.queue][entry.number] = position
+        commands, waits = self._commands(entries, positions), self._waits(entries, positions)
+        skipped, program = min(self.skip, self.seen), os.path.basename(next(iter(getattr(sys, "argv", ())), ""))
+        return Trace(self._queues, list(commands), list(waits), self.seen - skipped - len(entries), skipped, program)
 
-    def _commands(self) -> list[CommandRecord]:
-        rows, self._rows = self._rows, []
-        clocks = [engine.ring.device.int_ptr for engine in self._queues]
-        # The driver queues a command no earlier than its call, so the largest gap ties its clock to the host's.
-        offsets: dict[int, float] = {}
-        for row in rows:
-            if queued := self._times.get(row.record, _LOST)[0]:
-                gap, clock = row.record.called - self._began - queued * 1e-9, clocks[row.queue]
-                offsets[clock] = max(gap, offsets.get(clock, gap))
-
-        storages, positions = _Storages(), {}
-        records: list[CommandRecord] = []
-        shared: dict[Any, Any] = {}  # a loop makes the same values over and over
-        for queue, record, file, line in rows:
-            positions[queue, record.number] = len(records)
-            times = self._times.get(record, _LOST)
-            start, end = (
-                offsets[clocks[queue]] + at * 1e-9 if times[2] and clocks[queue] in offsets else None
-                for at in times[1:]
-            )
-            uses = (
-                UseRecord(use.label, storages.number(use), *use.region[1:], use.access.value, use.origin)
-                for use in record.memory_uses
-            )
-            after = tuple(positions[queue, parent] for parent in record.after if (queue, parent) in positions)
-            where = f"{file}:{line}"
-            records.append(
-                CommandRecord(
-                    record.name, record.is_launch, queue, max(record.lane, 0), record.called - self._began, start, end,
-                    record.size, record.is_pageable, tuple(shared.setdefault(use, use) for use in uses), record.fence,
-                    after, shared.setdefault(where, where),
-                )
+    def _commands(self, entries: list[Entry], positions: list[dict[int, int]]) -> Iterator[CommandRecord]:
+        offsets, chances = self._clock_offsets(entries), self._chances(entries)
+        identities = [_identity(shape.function) for shape in self.shapes]
+        kernels, kinds = _Numbers(), _Numbers()
+        kernel_of = [kernels[identity] for identity in identities]
+        for position, entry in enumerate(entries):
+            shape, (line, caller) = self.shapes[entry.shape], self.sites.places[entry.site]
+            start, end = (None if entry.lost else offsets[entry.queue] + at * 1e-9 for at in (entry.start, entry.end))
+            known = positions[entry.queue]
+            after = tuple(known[parent] for parent in self.after.get(position, ()) if parent in known)
+            chance = chances[entry.queue, entry.shape]
+            constants = (use.storage for use in entry.uses if use.label in chance.constants)
+            yield CommandRecord(
+                shape.name, shape.function is not None, entry.queue, entry.lane, entry.called, start, end, shape.size,
+                shape.is_pageable, entry.uses, shape.fence, tuple(parent for parent in after if parent < position),
+                line, caller, kernel_of[entry.shape], round(entry.held, 9), entry.shape if shape.can_repeat else None,
+                kinds[chance.kind and (entry.queue, chance.kind, *constants)], chance.limit, entry.lost,
             )  # fmt: skip
-        return records
+
+    def _clock_offsets(self, entries: list[Entry]) -> list[float]:
+        """By queue. No command is queued before its call, so the largest gap ties its clock to the host's."""
+        clocks = [engine.ring.device.int_ptr for engine in self.engines]
+        offsets = dict.fromkeys(clocks, -math.inf)
+        for entry in entries:
+            if not entry.lost:
+                gap = entry.called - min(entry.queued or entry.start, entry.start) * 1e-9
+                offsets[clocks[entry.queue]] = max(gap, offsets[clocks[entry.queue]])
+        return [offsets[clock] for clock in clocks]
+
+    def _chances(self, entries: list[Entry]) -> dict[tuple[int, int], merging.Chance]:
+        """By queue and shape. A kernel's length is judged over all its launches of a size, as the engine does."""
+        lengths = defaultdict(list)
+        for entry in entries:
+            shape = self.shapes[entry.shape]
+            lengths[entry.queue, shape.function, shape.size].append(math.inf if entry.lost else entry.end - entry.start)
+        seconds = {key: statistics.median_low(found) * 1e-9 for key, found in lengths.items()}
+        judges, chances = list(map(merging.Chances, self.engines)), {}
+        for queue, number in {(entry.queue, entry.shape) for entry in entries}:
+            shape = self.shapes[number]
+            chances[queue, number] = judges[queue].of(shape, seconds[queue, shape.function, shape.size])
+        return chances
+
+    def _waits(self, entries: list[Entry], positions: list[dict[int, int]]) -> Iterator[WaitRecord]:
+        numbers = list(map(sorted, positions))
+        for queue, before, upto, what, start, end, site in self.waits():
+            count = bisect.bisect_right(numbers[queue], upto)
+            until = min(positions[queue][numbers[queue][count - 1]] + 1, before) if count else 0
+            if what == BLOCKS and until:  # the driver's call blocked too
+                start = entries[until - 1].called
+            yield WaitRecord(queue, before, what, start, end, *self.sites.places[site], until)
+
+
+class _Numbers(dict[Hashable, int]):
+    """Numbers whatever it is asked for from 1 on. None is 0."""
+
+    def __missing__(self, key: Hashable) -> int:
+        return 0 if key is None else self.setdefault(key, len(self) + 1)
+
+
+def _identity(function: Function | None) -> Hashable:
+    """A program that is built again from the same source has the same kernels."""
+    if function is None or (recipe := function.subject.recipe) is None:
+        return function
+    return function.name, recipe.source.text, recipe.options
 
 
 class _Storages:
     """Numbers storage from 1 on. A handle is other storage once all its known wrappers died before this one's birth."""
 
-    def __init__(self) -> None:
+    def __init__(self, made: dict[Memory, int]) -> None:
+        self._made, self._blocks = made, _Numbers()
         self._known: dict[int, tuple[int, float]] = {HOST: (0, math.inf)}  # by key: the number, and the last death
         self._count = 0
 
-    def number(self, use: MemoryUse) -> int:
+    def convert(self, uses: list[MemoryUse]) -> tuple[UseRecord, ...]:
+        return tuple(
+            UseRecord(
+                use.label, self._number(use), *use.region[1:], use.access.value, use.origin,
+                self._blocks[use.memory if use.memory.kind == Kind.POOLED else None],
+                None if use.memory.flags & _HOST_DATA else self._made.get(use.memory),
+            )
+            for use in uses
+        )  # fmt: skip
+
+    def _number(self, use: MemoryUse) -> int:
         memories = [use.memory, *filter(None, [use.memory.parent])]
         number, last_death = self._known.get(use.region.key, (None, 0))
         if number is None or (use.memory.kind != Kind.POOLED and min(m.born for m in memories) > last_death):
             number = self._count = self._count + 1
         self._known[use.region.key] = (number, max(last_death, *(memory.died or math.inf for memory in memories)))
         return number
-
-
-def _queue_record(engine: Engine, before: Statistics) -> QueueRecord:
-    device, now = engine.ring.device, engine.statistics()
-    return QueueRecord(
-        device.name.strip(), bool(device.type & cl.device_type.GPU), device.max_compute_units,
-        devices.has_unified_memory(device), engine.ring.size,
-        now.waits - before.waits, now.flushes - before.flushes, now.fences - before.fences, unseen=0,
-    )  # fmt: skip

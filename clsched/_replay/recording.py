@@ -14,7 +14,7 @@ from clsched._driver import calls
 from clsched._engine.details import UNSEEN, Launch, MemoryArgument, ParameterArgument, Transfer
 from clsched._engine.engine import Engine
 from clsched._engine.record import Record
-from clsched._engine.watcher import Watcher
+from clsched._engine.watcher import Wait, Watcher
 from clsched._memory import allocations
 from clsched._memory.marks import Parameter
 from clsched._memory.memory import HOST, Kind, Memory, is_memory, memory_of
@@ -108,7 +108,8 @@ class Recording(Watcher):
     def interrupted(self, engine: Engine, what: str) -> None:
         self.note(f"it {what}", _OUTSIDE)
 
-    def host_waited(self, engine: Engine, upto: int, started: float, by_drop: bool) -> None:
+    def host_waited(self, engine: Engine, upto: int, started: float, how: Wait) -> None:
+        by_drop = how is Wait.DROP
         if not self.is_own_thread() or (by_drop and upto <= self._began_after):
             return
         where = f" after {self.calls[-1][-1].name}" if self.calls[-1] else ""

@@ -88,9 +88,17 @@ class Tick:
         if times < 0:
             raise BadValue(f"times must not be negative, not {times}")
         self._check()
+        engine = self._queue._clsched
+        engine.replays += 1
+        try:
+            return self._repeat(operator.index(times)) or cl.enqueue_marker(self._queue)
+        finally:
+            engine.replays -= 1
+
+    def _repeat(self, times: int) -> cl.Event | None:
         steps, event = self._steps, None
         numbers: dict[int, Number] = {}  # by step. A number, unlike a kept event, asks nothing of the driver.
-        for _ in range(operator.index(times)):
+        for _ in range(times):
             for prepare in self._preparations:
                 prepare()
                 self._check()
@@ -99,7 +107,7 @@ class Tick:
                 event = enqueue([numbers[step] for step in after if step in numbers] if after else None)
                 if index >= 0:
                     numbers[index] = Number(event)
-        return event or cl.enqueue_marker(self._queue)
+        return event
 
     def _check(self) -> None:
         if self._releases != releases():

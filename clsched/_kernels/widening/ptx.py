@@ -14,7 +14,7 @@ from clsched._kernels.widening import ptx_rounding
 from clsched._kernels.widening.layout import DEPTH_BITS, TABLE_ALIGNMENT, CannotMerge, Layout, Role, Widened, Width
 from clsched._kernels.widening.ptx_text import NAME, Module, not_understood
 
-_WIDTHS = [(16, 16), (48, 32), (128, 64)]  # a slot costs the host time even when it is empty
+WIDTHS = [(16, 16), (48, 32), (128, 64)]  # a slot costs the host time even when it is empty
 _PARAMETER = re.compile(
     r"""\.param \s+ (?: \.u64 \s+ \.ptr \s+ \.(?P<space>global|const|shared) \s+ \.align \s+ \d+
                       | (?:\.align \s+ (?P<alignment>\d+) \s+)? \.[busf](?P<bits>8|16|32|64) )
@@ -73,7 +73,7 @@ class PtxWidener:
         if list(sizes) != list(map(_size, self._parameters)):
             raise CannotMerge("its PTX declares other parameters than it was launched with")
         layout = Layout.of(self._roles, sizes)
-        widths = layout.widths(self._prefix, _WIDTHS, self._most_bytes)
+        widths = layout.widths(self._prefix, WIDTHS, self._most_bytes)
         parts = list(self._module.declarations)
         for helper in self._module.helpers:
             body = ";" if helper.body is None else f"{{{self._ours(_GEOMETRY)}{self._rename(helper.body, _ANSWERS)}}}"

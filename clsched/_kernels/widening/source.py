@@ -18,7 +18,7 @@ from clsched._kernels.inference.report import Space
 from clsched._kernels.widening.layout import DEPTH_BITS, TABLE_ALIGNMENT, CannotMerge, Layout, Role, Widened, Width
 from clsched._kernels.widening.subject import Subject
 
-_WIDTHS = [(32, 32)]  # one, as some drivers compile each kernel again for each group size
+WIDTHS = [(32, 32)]  # one, as some drivers compile each kernel again for each group size
 _ROLES = {Space.GLOBAL: Role.SLOT, Space.VALUE: Role.ROW, Space.CONSTANT: Role.SHARED, Space.LOCAL: Role.SHARED}
 
 # With these the compiler may rearrange arithmetic, and how it does depends on the code around it.
@@ -100,7 +100,7 @@ class SourceWidener:
 
     def widen(self, sizes: Sequence[int]) -> Widened:
         layout = Layout.of(self._roles, sizes)
-        (width,) = layout.widths(self._prefix, _WIDTHS, self._most_bytes)
+        (width,) = layout.widths(self._prefix, WIDTHS, self._most_bytes)
         before = _GEOMETRY + "".join(_FUNCTIONS[name].format(f"${name}") + "\n" for name in self._renamed)
         before += "".join(
             f"enum {{ ${name}_is_ours }};\n#undef {name}\n#define {name} ${name}\n" for name in self._renamed

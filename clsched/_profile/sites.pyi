@@ -1,0 +1,2 @@
+class Sites:
+    places: list[tuple[str, str]]
