@@ -23,7 +23,7 @@ class Advice(NamedTuple):
 def advise(dependencies: Dependencies, span: float) -> list[Advice]:
     stakes: defaultdict[tuple[str, str], float] = defaultdict(float)
     for source in (_on_critical_path, _host_waits, _slow_host):
-        for seconds, line, text in source(dependencies):
+        for seconds, line, text, _ in source(dependencies):
             stakes[line, text] += seconds
     found = [Advice(seconds, *key) for key, seconds in stakes.items() if seconds > _WORTH_SAYING * span]
     return sorted(found, reverse=True)

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import attrs
 
 from clsched._bulk import collector_paused
-from clsched._core.edges import Edge
 from clsched._errors import BadValue, Error
-from clsched._profile import trace_file
+from clsched._files import write_atomically
+from clsched._profile import timeline, trace_file
 from clsched._profile.orderings import Dependencies
 from clsched._profile.summary import Summary, printable, summarise
+from clsched._profile.timeline import describe_edge
 from clsched._profile.trace import Trace
 
 if TYPE_CHECKING:
@@ -42,16 +43,6 @@ class Explanation:
         return self._text
 
 
-def describe_edge(trace: Trace, edge: Edge) -> str:
-    child = trace.commands[edge.child]
-    if edge.reason == "fence":
-        return f"fence: {child.fence or trace.commands[edge.parent].fence}"
-    if edge.reason == "event":
-        return "event in wait_for"
-    use = child.uses[edge.use]
-    return f"{edge.reason} on {f'buffer {use.storage}' if use.storage else 'host memory'}, {use.label}"
-
-
 class Profile:
     """Made by `clsched.profile` or `clsched.load_profile`. Commands are numbered in submission order."""
 
@@ -59,6 +50,20 @@ class Profile:
 
     def __init__(self, trace: Trace | None = None) -> None:
         self._trace = trace
+
+    def __repr__(self) -> str:
+        if self._trace is None:
+            return "<clsched.Profile: recording until its `with` block ends>"
+        program, count = self._trace.program, len(self._trace.commands)
+        devices = ", ".join(dict.fromkeys(queue.device for queue in self._trace.queues))
+        return printable(
+            f"<clsched.Profile{program and f' of {program}'}: "
+            f"{count:,} command{'s' * (count != 1)}{devices and f' on {devices}'}>"
+        )
+
+    def _repr_html_(self) -> str | None:
+        """Show the timeline in a notebook. While recording there is none, and the notebook shows the `repr`."""
+        return None if self._trace is None else timeline.framed(self._timeline())
 
     @functools.cached_property
     def _dependencies(self) -> Dependencies:
@@ -114,6 +119,23 @@ class Profile:
         return Explanation(tuple(links), "\n".join(map(printable, lines)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a trace that Perfetto, `clsched report` and `clsched.load_profile` open."""
+        """Write the timeline if the name ends in .html or .htm, and otherwise a trace.
+
+        Perfetto, `clsched report` and `clsched.load_profile` open a trace.
+        """
+        path = Path(path)
+        if path.name.lower().endswith((".html", ".htm")):
+            self._save_timeline(path)
+        else:
+            with collector_paused():
+                trace_file.save(self._dependencies, path)
+
+    def _save_timeline(self, path: Path) -> None:
+        try:
+            write_atomically(path, self._timeline())
+        except OSError as error:
+            raise Error(f"cannot write {path}: {error.strerror}") from error
+
+    def _timeline(self) -> str:
         with collector_paused():
-            trace_file.save(self._dependencies, Path(path))
+            return timeline.page(self._dependencies, summarise(self._dependencies))
