@@ -118,7 +118,7 @@ function drawStripes(runs, left, right, top) {
   const label = runs.filter(run => run.group !== FADED)
     .map(({group, count}) => count > 1 ? `${group.name} ×${count}` : group.name).join(", ");
   pen.fillStyle = ["other", "untimed"].includes(runs[0].group.sort) ? "#fff" : INK;
-  pen.fillText(label.length > letters ? `${label.slice(0, letters - 1)}…` : label, left + 3, top + rowHeight / 2 + 0.5);
+  pen.fillText(label.length > letters ? `${label.slice(0, letters - 1)}…` : label, left + 3, top + rowHeight / 2);
 }
 
 function drawRow(row, ticks) {
