@@ -241,9 +241,10 @@ def test_names_that_share_a_pixel_all_show(show):
 
 
 def test_each_sort_shows_in_a_pixel_with_more_names_than_it_has_room_for(show):
-    crowd = [{"name": f"k{n}"} for n in range(35)] + [UPLOAD, {"name": "marker", "is_kernel": False, "size": 0}]
+    crowd = [{"name": f"k{n}"} for n in range(200)] + [UPLOAD, {"name": "marker", "is_kernel": False, "size": 0}]
     commands = [(n * US, (n + 1) * US, [], [1], {**fields, "lane": 0}) for n, fields in enumerate(crowd)]
     page = show(made_up(*commands, (0, 10, [], [2], {"name": "long", "lane": 1})))
+    page.click("#legend .more")
     assert [marks(page, name) for name in ("k0", "upload", "marker")] == [1, 1, 1]
 
 

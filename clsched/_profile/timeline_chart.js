@@ -101,45 +101,66 @@ function runsOf(row) {
   return runs;
 }
 
-// Runs that overlap share the row's height. If they are more than it has pixels, each sort still keeps a stripe.
-function drawStripes(runs, left, right, top) {
-  const room = rowHeight - 2;
-  if (runs.length > room) {
-    const oneOfEach = new Map(runs.map(run => [run.group.sort, run])).values();
-    runs = [...new Set([...oneOfEach, ...runs])].slice(0, room);
-  }
-  runs.sort((a, b) => a.group.order - b.group.order).forEach(({group}, n) => {
-    const from = Math.round(n * room / runs.length), to = Math.round((n + 1) * room / runs.length);
-    fill(group.colour, left, top + 1 + from, right - left, to - from);
-    if (group.sort === "transfer" && right - left > 5) fill(HATCH, left, top + 1 + from, right - left, to - from);
-  });
-  const letters = Math.floor((right - left - 5) / LETTER);
-  if (letters < 4) return;
-  const label = runs.filter(run => run.group !== FADED)
-    .map(({group, count}) => count > 1 ? `${group.name} ×${count}` : group.name).join(", ");
-  pen.fillStyle = ["other", "untimed"].includes(runs[0].group.sort) ? "#fff" : INK;
-  pen.fillText(label.length > letters ? `${label.slice(0, letters - 1)}…` : label, left + 3, top + rowHeight / 2);
-}
-
-function drawRow(row, ticks) {
-  const top = topOf(row), runs = runsOf(row);
-  fill(row.index < pinned.length ? "#eef1f6" : row.index % 2 ? "#fff" : "#f8f9fc", 0, top, width, rowHeight);
-  for (const tick of ticks) fill("#e4e8ef", Math.round(x(whole.from + tick)), top, 1, rowHeight);
-  pen.fillStyle = row === view.selected?.row ? "#0b57c2" : QUIET;
-  pen.fillText(row.name, 10, top + rowHeight / 2 + 0.5);
+// Cuts a row wherever a run starts or ends. Each piece has the runs that cover it, top to bottom.
+// If those are more than the row has pixels, each sort still keeps one.
+function piecesOf(row) {
+  const runs = runsOf(row), pieces = [], room = rowHeight - 2;
   let open = [];
   for (let next = 0, left = LEFT; next < runs.length || open.length;) {
     while (runs[next]?.left <= left) open.push(runs[next++]);
     const right = open.reduce((least, run) => Math.min(least, run.right), runs[next]?.left ?? width);
-    if (open.length) drawStripes(open, left, right, top);
+    const kept = open.length <= room ? open
+      : [...new Set([...new Map(open.map(run => [run.group.sort, run])).values(), ...open])].slice(0, room);
+    kept.sort((a, b) => a.group.order - b.group.order);
+    if (kept.length) pieces.push({left, across: right - left, runs: kept});
     open = open.filter(run => run.right > right);
     left = right;
   }
+  return pieces;
+}
+
+// Paints a group at a time, since a change of colour costs more than a rectangle.
+function drawStripes(pieces, top, room) {
+  const stripes = new Map();
+  for (const {left, across, runs} of pieces) {
+    runs.forEach(({group}, n) => {
+      const from = Math.round(n * room / runs.length), to = Math.round((n + 1) * room / runs.length);
+      if (!stripes.has(group)) stripes.set(group, []);
+      stripes.get(group).push({left, top: top + from, across, down: to - from});
+    });
+  }
+  const paint = (style, boxes) => {
+    pen.fillStyle = style;
+    for (const box of boxes) pen.fillRect(box.left, box.top, box.across, box.down);
+  };
+  for (const [group, boxes] of stripes) {
+    paint(group.colour, boxes);
+    if (group.sort === "transfer") paint(HATCH, boxes.filter(box => box.across > 5));
+  }
+}
+
+function drawLabel({left, across, runs}, middle) {
+  const letters = Math.floor((across - 5) / LETTER);
+  if (letters < 4) return;
+  const label = runs.filter(run => run.group !== FADED)
+    .map(({group, count}) => count > 1 ? `${group.name} ×${count}` : group.name).join(", ");
+  pen.fillStyle = ["other", "untimed"].includes(runs[0].group.sort) ? "#fff" : INK;
+  pen.fillText(label.length > letters ? `${label.slice(0, letters - 1)}…` : label, left + 3, middle);
+}
+
+function drawRow(row, ticks) {
+  const top = topOf(row), middle = top + rowHeight / 2 + 0.5, pieces = piecesOf(row);
+  fill(row.index < pinned.length ? "#eef1f6" : row.index % 2 ? "#fff" : "#f8f9fc", 0, top, width, rowHeight);
+  for (const tick of ticks) fill("#e4e8ef", Math.round(x(whole.from + tick)), top, 1, rowHeight);
+  pen.fillStyle = row === view.selected?.row ? "#0b57c2" : QUIET;
+  pen.fillText(row.name, 10, middle);
+  drawStripes(pieces, top + 1, rowHeight - 2);
+  for (const piece of pieces) drawLabel(piece, middle);
 }
 
 // Round times in view, counted from the first item, and the step between them.
 function ticksInView() {
-  const rough = view.span * 100 / (width - LEFT), power = 10 ** Math.floor(Math.log10(rough));
+  const rough = view.span * 80 / (width - LEFT), power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find(factor => factor * power >= rough) ?? 10);
   const first = Math.max(Math.ceil((view.from - whole.from) / step), 0);
   const count = Math.floor((view.from + view.span - whole.from) / step) - first + 1;
