@@ -223,7 +223,7 @@ def test_parents_and_children_are_links(show):
     page.click("#details a:text-is('31 k1')")
     assert selected(page) == 31 and is_wholly_in_view(page, 31)
     page.click("#details a:text-is('30 k0')")
-    assert selected(page) == 30
+    assert selected(page) == 30 and "x: write (source)" in page.inner_text("#details")
 
 
 def test_names_that_share_a_pixel_all_show(show):
@@ -500,3 +500,34 @@ def test_a_profile_has_a_plain_repr_and_only_that_while_it_records():
         assert profile._repr_html_() is None and "recording" in repr(profile)
     assert profile._repr_html_().startswith("<iframe") and "0 commands" in repr(profile)
     assert repr(changed(on_32_lanes(), program="a\x1b.py")) == r"<clsched.Profile of a\x1b.py: 32 commands on a GPU>"
+
+
+def test_the_image_pipeline_from_a_gpu_opens_with_every_command_drawn(show):
+    page = show(clsched.load_profile(HERE / "trace-gpu-pipeline.json"), (1366, 650))
+    assert [marks(page, name) for name in ("upload", "blur", "threshold", "download")] == [12] * 4
+    assert unpainted(page) == [] and page.title().startswith("image_pipeline.py")
+    page.click("#fit")
+    assert marks(page, "host waits") == 12
+    page.fill("#search", "download")
+    for count in range(1, 13):
+        page.press("#search", "Enter")
+        assert page.inner_text("#matches") == f"{count} of 12" and is_wholly_in_view(page, selected(page))
+    assert page.inner_text("#details a").endswith("threshold")
+
+
+def test_the_demo_from_a_gpu_fits_a_high_window(show):
+    page = show(clsched.load_profile(HERE / "trace-gpu-demo.json"), (1366, 900))
+    assert page.evaluate("lanes.length") == 32 and unpainted(page) == []
+    assert page.evaluate("scroller.scrollHeight == scroller.clientHeight")
+
+
+def test_the_critical_path_of_the_demo_can_be_walked_in_a_low_window(show):
+    profile = clsched.load_profile(HERE / "trace-gpu-demo.json")
+    page, path = show(profile, (1366, 650)), profile._dependencies.path
+    for count, number in enumerate(path, 1):
+        page.keyboard.press("c")
+        assert (selected(page), page.inner_text("#steps")) == (number, f"{count} of {len(path)}")
+        assert is_wholly_in_view(page, number)
+    assert page.evaluate("scroller.scrollTop") > 0
+    for part in ("#next-step", "#details h2", "#details a"):
+        expect(page.locator(part).first).to_be_in_viewport(ratio=0.99)

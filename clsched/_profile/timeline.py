@@ -84,6 +84,7 @@ def _data(dependencies: Dependencies, summary: Summary) -> dict[str, Any]:
             _microseconds(command.duration),
             text(place(command)),
             text("\n".join(_facts(command))),
+            text("\n".join(f"{use.label}: {use.access} ({use.origin})" for use in command.uses)),
             [[parent, text("; ".join(why))] for parent, why in reasons.items()],
             children_left_out[number],
         ]
@@ -129,7 +130,6 @@ def _facts(command: CommandRecord) -> Iterator[str]:
         yield f"{command.size:,} bytes{rate}{', pageable host memory' if command.is_pageable else ''}"
     if command.fence:
         yield f"a fence: {command.fence}"
-    yield from (f"{use.label}: {use.access} ({use.origin})" for use in command.uses)
 
 
 def _notices(dependencies: Dependencies, waits: int) -> Iterator[str]:
@@ -148,7 +148,7 @@ def _notices(dependencies: Dependencies, waits: int) -> Iterator[str]:
         counts = "; ".join(f"{count} because {cause}" for cause, count in causes.most_common())
         yield f'Commands without times are in the row "no times", where the program called them: {counts}.'
     missing = {
-        "before the profile's first": trace.skipped,
+        "before the profile's start": trace.skipped,
         "beyond the profile's limit": trace.beyond_limit,
         "that went round the lanes": sum(queue.unseen for queue in trace.queues),
     }

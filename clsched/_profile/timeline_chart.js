@@ -3,7 +3,8 @@
 const canvas = $("timeline"), pen = canvas.getContext("2d"), scroller = $("lanes");
 const FONT = "11px ui-monospace, monospace", INK = "#1c2330", QUIET = "#525c70";
 const FADED = {name: "", sort: "faded", colour: "#dfe3ea", order: Infinity};
-const AXIS = 22, NARROWEST = 3, SHORTEST_SPAN = 0.1, MOST_ARROWS = 100;
+const AXIS = 22, SHORTEST_SPAN = 0.1, MOST_ARROWS = 100;
+const NARROWEST = commands.length > 200 ? 3 : 5;  // pixels
 pen.font = FONT;
 const LETTER = pen.measureText("0").width;
 const LEFT = Math.ceil(16 + LETTER * rows.reduce((most, row) => Math.max(most, row.name.length), 7));
@@ -135,7 +136,7 @@ function drawStripes(pieces, top, room) {
   };
   for (const [group, boxes] of stripes) {
     paint(group.colour, boxes);
-    if (group.sort === "transfer") paint(HATCH, boxes.filter(box => box.across > 5));
+    if (group.sort === "transfer") paint(HATCH, boxes.filter(box => box.across > 7));
   }
 }
 

@@ -9,17 +9,17 @@ const byStart = (a, b) => a.start - b.start;
 const newRow = name => ({name, items: []});
 const hostRow = newRow("host"), untimedRow = newRow("no times"), lanes = data.lanes.map(newRow);
 
-const commands = data.commands.map(([name, sort, lane, start, length, line, facts, , childrenLeftOut], number) => ({
-  number, name: strings[name], sort: strings[sort], row: lane === null ? untimedRow : lanes[lane],
-  start, length, end: start + length, line: strings[line], facts: strings[facts],
-  parents: [], children: [], childrenLeftOut,
-}));
-data.commands.forEach(([, , , , , , , parents], number) => {
-  for (const [parent, why] of parents) {
-    commands[number].parents.push({command: commands[parent], why: strings[why]});
-    commands[parent].children.push({command: commands[number], why: strings[why]});
-  }
-});
+const commands = [];
+for (const [name, sort, lane, start, length, line, facts, uses, parents, childrenLeftOut] of data.commands) {
+  const command = {
+    number: commands.length, name: strings[name], sort: strings[sort], row: lane === null ? untimedRow : lanes[lane],
+    start, length, end: start + length, line: strings[line], facts: strings[facts], uses: strings[uses],
+    parents: parents.map(([parent, why]) => ({command: commands[parent], why: strings[why]})),
+    children: [], childrenLeftOut,
+  };
+  for (const {command: parent, why} of command.parents) parent.children.push({command, why});
+  commands.push(command);
+}
 const isTimed = command => command.row !== untimedRow;
 for (const {parents, children} of commands) {
   parents.sort(({command: a}, {command: b}) => isTimed(b) - isTimed(a) || b.end - a.end || b.number - a.number);
@@ -27,7 +27,7 @@ for (const {parents, children} of commands) {
 }
 const waits = data.waits.map(([name, start, length, line, facts]) => ({
   number: null, name: strings[name], sort: "wait", row: hostRow,
-  start, length, end: start + length, line: strings[line], facts: strings[facts],
+  start, length, end: start + length, line: strings[line], facts: strings[facts], uses: "",
   parents: [], children: [], childrenLeftOut: 0,
 }));
 const path = data.path.map(number => commands[number]), critical = new Set(path);

@@ -49,6 +49,7 @@ function writeDetails(item) {
     ...relatives(parents.length > 1 ? `${parents.length} parents, last to end first` : "1 parent", "after", parents),
     ...relatives(children.length > 1 ? `${children.length} children` : "1 child", "before", children),
     ...childrenLeftOut ? [element("h3", {}, `Children beyond the page's last command: ${childrenLeftOut}`)] : [],
+    ...item.uses ? [element("h3", {}, "Memory"), ...item.uses.split("\n").map(line => paragraph(line))] : [],
   );
 }
 
