@@ -25,6 +25,7 @@ kernel void shrink_by(global float *x, global float *size) { x[get_global_id(0)]
 kernel void count(global float *x) { atomic_inc((global int *)x + get_global_id(0)); }
 """
 WIDTH, STEPS, TURNS = 16, 24, 7  # independent pieces of work in a step, steps in a timing, and timings
+PROFILES = 3
 MICROSECONDS = 100  # of a long kernel
 
 
@@ -187,10 +188,10 @@ def run(bench):
     for case, words in CASES.items():
         row = f"advice, {case.__name__}"
         if bench.wants(row):
-            first = profiled(bench, case).summary().advice[:1]
-            is_given = bool(first) and words in first[0].text
-            bench.record(f"{row}: is given first", [is_given], "")
-            if is_given and first[0].gain:
-                bench.record(f"{row}: predicted", [first[0].gain], "x")
+            firsts = [advice for _ in range(PROFILES) for advice in profiled(bench, case).summary().advice[:1]]
+            given = [advice for advice in firsts if words in advice.text]
+            bench.record(f"{row}: is given first", [len(given) / PROFILES], "")
+            if gains := [advice.gain for advice in given if advice.gain]:
+                bench.record(f"{row}: predicted", gains, "x")
             sides = {"as it is": turns.patched(_trial, case, False), "followed": turns.patched(_trial, case, True)}
             turns.compare(bench, row, sides, TURNS)

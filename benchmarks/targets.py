@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from benchmarks.advice import CASES
 from benchmarks.graphs import SHAPES
 from benchmarks.programs import PROGRAMS as SMALL_PROGRAMS
 from benchmarks.shapes import EXAMPLES
@@ -80,6 +81,8 @@ TARGETS = [
     Target("profiler: on", "-", "profiler: off, timed queue", high=2),
     *(_ratio(row, "on", "off, timed queue", high=1.3) for row in ("profiled demo", "profiled nr_rk4")),
     _ratio("profiler", "analysis of 100,000", "analysis of 10,000", high=13),
+    *(Target(f"advice, {case.__name__}: is given first", low=1) for case in CASES),
+    *(_ratio(f"advice, {case.__name__}", "as it is", "followed", low=1.1) for case in CASES),
 ]
 
 

@@ -17,9 +17,8 @@ from clsched._cli.launcher import command_line, launch
 from clsched._cli.unscheduled import NO_SIGN, Witness
 from clsched._intercept.queue import Defaults
 from clsched._profile.api import part_profile
-from clsched._profile.profile import Profile
-from clsched._profile.summary import duration
-from clsched._profile.timeline import save_timeline
+from clsched._profile.layout import duration
+from clsched._profile.summary import Summary
 
 
 def main(options: argparse.Namespace) -> int:
@@ -32,6 +31,7 @@ def main(options: argparse.Namespace) -> int:
     if options.one_lane:
         Defaults.forced_lanes = 1
     directory, environment = os.getcwd(), dict(os.environ)
+    part = ["--skip", str(options.skip), "--limit", str(options.limit)]
     recording = contextlib.ExitStack()
     profile = recording.enter_context(part_profile(options.skip, options.limit))
     witness = Witness()
@@ -44,18 +44,18 @@ def main(options: argparse.Namespace) -> int:
         if not summary.commands:
             print(f"\nclsched profile: nothing was scheduled. {witness.causes() or NO_SIGN}", file=sys.stderr)
         try:
-            profile.save(trace)
-            save_timeline(profile, html)
+            profile._save_trace(trace)
+            profile._save_timeline(html)
         except clsched.Error as error:
             print(f"clsched profile: {error}", file=sys.stderr)
             return 2
         print(f"\ntrace: {trace}\ntimeline: {html}", file=sys.stderr)
-        return _compare(profile, words, directory, environment) if options.compare and not code else 0
+        return _compare(summary, [*part, *words], directory, environment) if options.compare and not code else 0
 
     return launch(words, report)
 
 
-def _compare(profile: Profile, words: list[str], directory: str, environment: dict[str, str]) -> int:
+def _compare(ring: Summary, words: list[str], directory: str, environment: dict[str, str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
         command = [
@@ -80,12 +80,19 @@ def _compare(profile: Profile, words: list[str], directory: str, environment: di
         if child.returncode:
             print(f"clsched profile: the run on one lane failed:\n{child.stderr}", file=sys.stderr)
             return 2
-        ring, one = profile.summary(), clsched.load_profile(trace).summary()
-    print("\nmeasured on one lane, against the ring", file=sys.stderr)
-    for name, slow, fast in (
-        ("device busy", one.busy, ring.busy),
-        ("first to last command", one.span, ring.span),
-    ):
-        ratio = f"{slow / fast:.2f}x" if fast else "no commands"
-        print(f"  {name}: {duration(slow)} against {duration(fast)}, {ratio}", file=sys.stderr)
+        one = clsched.load_profile(trace).summary()
+    print(f"\nmeasured on one lane, against all: {_ratio(one, ring)}", file=sys.stderr)
     return 0
+
+
+def _ratio(one: Summary, ring: Summary) -> str:
+    """By the tick where both runs have the same, since set-up and builds differ from run to run."""
+    if not (one.has_times and ring.has_times and ring.span):
+        return "no ratio, as too few commands have times"
+    what, slow, fast = "from the first command to the last", one.span, ring.span
+    if one.tick and ring.tick and one.tick.commands == ring.tick.commands and ring.tick.seconds:
+        what, slow, fast = "for a tick", one.tick.seconds, ring.tick.seconds
+    return (
+        f"{duration(slow)} against {duration(fast)} {what}, {slow / fast:.2f}x\n"
+        "  Both runs were profiled, so nothing merged. `clsched compare` measures the gain without a profile."
+    )

@@ -189,11 +189,11 @@ cdef class Batcher:
                 self._examine(waiter)
                 waiter = following
 
-    def group_window(self, commands, widths, uint64_t retired=0, float filled=0):
+    def group_window(self, commands, widths, uint64_t retired=0, filled=0):
         """`group` for (parents, cost, is a fence, kind or None, buffers) tuples and (slots, members, cost) widths.
 
         Gives each command's leader, its slots, and whether it has company. `widths` is None if nothing is built.
-        Each command keeps the part `filled` of the device busy.
+        Each command keeps the part `filled` of the device busy, which may be a list with a number for each.
         """
         cdef vector[Step] steps
         cdef vector[Width] known
@@ -203,7 +203,8 @@ cdef class Batcher:
             known.push_back(Width(slots, members, cost))
         steps.resize(len(commands))
         self.begin(retired)
-        for parents, cost, is_fence, kind, buffers in commands:
+        parts = filled if type(filled) is list else [filled] * len(commands)
+        for (parents, cost, is_fence, kind, buffers), part in zip(commands, parts):
             step = &steps[self.steps.size()]
             step.number = self.retired + self.ends.size() + 1
             step.parents, step.cost, step.is_fence = parents, cost, is_fence
@@ -212,7 +213,7 @@ cdef class Batcher:
                 first_buffer = self.buffers.size()
                 for buffer in buffers:
                     self.buffers.push_back(buffer)
-                self.offer(<bytes>kind, &known if widths else NULL, filled * cost, first_buffer)
+                self.offer(<bytes>kind, &known if widths else NULL, part * cost, first_buffer)
         self.group()
         found = []
         for index in range(steps.size()):

@@ -88,5 +88,7 @@ cdef class Engine:
     cdef bint _drain(self, uint64_t upto) except -1
     cdef int _deliver(self, uint64_t upto) except -1
     cdef int _catch_up(self) except -1
+    cdef double _clock(self) noexcept
+    cdef int _tell_held(self, double since) except -1
     cdef int _collect(self) except -1
     cdef int _flush(self) except -1

@@ -100,8 +100,7 @@ cdef class Engine:
         if wait_for is not None:
             self._follow(record, wait_for)
         self._order_svm(record)
-        if self.flight.watchers:
-            record.called = now()
+        record.called = self._clock()
         event = new_event(self, record)
         if self._may_gather(record):
             record.call = None
@@ -409,9 +408,9 @@ cdef class Engine:
             self._drain(flight.newest)
             flight.let_go(flight.max_fresh_bytes)
         if flight.newest >= self.next_upkeep:
+            since = self._clock()
             self._catch_up()
-            for watcher in flight.watchers:
-                watcher.held_back()
+            self._tell_held(since)
         return 0
 
     cdef int _catch_up(self) except -1:
@@ -435,20 +434,27 @@ cdef class Engine:
             raise Error(shared.refusal)
         cdef Record record = new_record(self.context, "join")
         record.fence, record.call, record.is_join = "it joins the lanes", calls.marker, True
-        return self._call(record, new_event(self, record))
+        since = self._clock()
+        event = self._call(record, new_event(self, record))
+        self._tell_held(since)
+        return event
 
     # Back to the host
 
     cpdef drain(self):
         """Give the driver all that has gathered."""
         if shared.refusal is None:
+            since = self._clock()
             self._drain(self.flight.newest)
+            self._tell_held(since)
 
     cpdef flush(self):
         """Drain, and flush every driver queue."""
         self._raise_if_refused()
+        since = self._clock()
         self._flush()
         self._deliver(self.flight.newest)
+        self._tell_held(since)
 
     cpdef settle(self, uint64_t upto):
         """Block until a command and all before it have ended. Errors are left for `wait` to raise."""
@@ -467,7 +473,7 @@ cdef class Engine:
 
     cpdef wait_quietly(self, uint64_t upto, how):
         """The same, for a destructor, which can raise no error."""
-        cdef double started = now() if self.flight.watchers else 0
+        cdef double started = self._clock()
         self.settle(upto)
         for watcher in self.flight.watchers:
             watcher.host_waited(self, upto, started or now(), how)
@@ -496,7 +502,9 @@ cdef class Engine:
         if self.lazy is not None:
             self.lazy.must_end = max(self.lazy.must_end, number)
             make_good()  # rule: a query makes waits good
+        since = self._clock()
         self._deliver(number)
+        self._tell_held(since)
         frontier = self.flight.frontier(number)
         for record in frontier:
             self.window.lanes.flush_behind(record.command)
@@ -537,6 +545,15 @@ cdef class Engine:
         self.window.stop()
 
     # Watchers
+
+    cdef double _clock(self) noexcept:
+        """The host's time, if anything watches."""
+        return now() if self.flight.watchers else 0
+
+    cdef int _tell_held(self, double since) except -1:
+        for watcher in self.flight.watchers if since else ():
+            watcher.held_back(now() - since)
+        return 0
 
     def interrupt(self, what):
         """The program is about to do something that the queue cannot follow."""

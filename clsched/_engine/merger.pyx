@@ -84,7 +84,7 @@ cdef class Merger:
             _add(kind, grid.size[axis] if self.sees_size else _scale(grid.size[axis], 1024 if axis == 0 else 4))
 
     cdef void _choose_group(self, Grid *grid, size_t *group) noexcept nogil:
-        """Set a batch's group size. Where the choice is ours, few work-items get small groups, to reach more of a GPU."""
+        """Set `group`. Where the choice is ours, few work-items get small groups, to reach more of a GPU."""
         cdef size_t axis, items = grid.size[0] * grid.size[1] * grid.size[2]
         cdef size_t room = 64 if self.is_cpu else 32 if items <= 1024 else 128 if items <= 16384 else 256
         cdef bint is_odd = False
@@ -230,7 +230,7 @@ cdef class Merger:
         return 0
 
     def geometry(self, bytes grid):
-        """For a profile, from the bytes of a launch's `Grid`: its batch's group size, and what members must agree in."""
+        """For a profile, from the bytes of a `Grid`: its batch's group size, and what members must agree in."""
         cdef Grid copy
         cdef size_t[3] group
         cdef string kind

@@ -59,7 +59,8 @@ cdef Record new_record(Handle context, str name):
 
 cdef object memory_use(Use use, Operand operand, object labels):
     access = Access.READ if not use.writes else Access.READ_WRITE if use.reads else Access.WRITE
-    return MemoryUse(labels[operand.index], <object>operand.memory, region_of(use.span), access, ORIGINS[operand.origin])
+    label, memory = labels[operand.index], <object>operand.memory
+    return MemoryUse(label, memory, region_of(use.span), access, ORIGINS[operand.origin])
 
 
 @cython.final
@@ -202,4 +203,4 @@ cdef class Record:
     @property
     def memory_uses(self):
         cdef Command *command = self.command
-        return [memory_use(command.uses[at], command.operands[at], self.labels) for at in range(command.operands.size())]
+        return [memory_use(command.uses[i], command.operands[i], self.labels) for i in range(command.operands.size())]

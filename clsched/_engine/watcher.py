@@ -33,8 +33,8 @@ class Watcher:
     def retired(self, record: Record) -> None: ...
     def host_waited(self, engine: Engine, upto: int, started: float, how: Wait) -> None: ...
 
-    def held_back(self) -> None:
-        """The queue has kept the caller for a while after its last command, to retire others."""
+    def held_back(self, seconds: float) -> None:
+        """The queue has kept the caller, to submit or retire commands, outside any command or wait."""
 
     def draining(self) -> None:
         """The host is about to need all that it enqueued."""

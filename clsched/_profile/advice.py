@@ -1,98 +1,83 @@
-"""What to change, ranked by the time at stake."""
+"""What to change, ranked by the time that it would save.
+
+The commands alone decide which remedies apply and what is said of them. The model then tries each, with typical times,
+and those that gain are kept.
+"""
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from clsched._profile.orderings import Dependencies
+import attrs
 
-_PAGEABLE_MATTERS = 1 << 18  # bytes
-_WORTH_SAYING = 0.01  # of the time that the commands span
+from clsched._profile import remedies, scratch, waiting
+from clsched._profile.loop import Loop
+from clsched._profile.model import Model
+from clsched._profile.remedies import Remedy
+from clsched._profile.trace import EXPOSES, CommandRecord, Trace, WaitRecord
 
 
 class Advice(NamedTuple):
-    seconds: float
+    seconds: float  # over the whole loop; 0 if that is not known
     line: str
     text: str
     gain: float | None = None
+    caller: str = ""
 
 
-def advise(dependencies: Dependencies, span: float) -> list[Advice]:
-    stakes: defaultdict[tuple[str, str], float] = defaultdict(float)
-    for source in (_on_critical_path, _host_waits, _slow_host):
-        for seconds, line, text, _ in source(dependencies):
-            stakes[line, text] += seconds
-    found = [Advice(seconds, *key) for key, seconds in stakes.items() if seconds > _WORTH_SAYING * span]
-    return sorted(found, reverse=True)
+def advise(trace: Trace, loop: Loop | None, model: Model | None) -> list[Advice]:
+    """`model` is a sample of the trace, or None if too many times are lost."""
+    found = list(_on_int_ptr(trace, loop, model))
+    if model is None:
+        return found
+    needless = waiting.needless(model)
+    candidates = [
+        *waiting.remedies(model),
+        *scratch.remedies(model, loop),
+        *remedies.for_orderings(model),
+        *remedies.for_pageable(model),
+        *remedies.for_merging(model),
+        *remedies.for_capture(trace, loop, model),
+    ]
+    scale, unhindered = _scale(trace, loop, model), model.without(needless)
+    for remedy in candidates:
+        # Needless waits hide whatever else holds a program back.
+        now = _weigh(remedy, model, scale)
+        later = _weigh(remedy, unhindered, scale) if needless else now
+        if (now.gain or 0) >= remedy.least_gain:
+            found.append(now._replace(seconds=max(now.seconds, later.seconds)))
+        elif (later.gain or 0) >= remedy.least_gain:
+            found.append(later._replace(text=f"{later.text} (this gains once the needless waits are gone)"))
+    return sorted(found, key=lambda advice: (-advice.seconds, advice.line, advice.text))
 
 
-def _on_critical_path(dependencies: Dependencies) -> Iterator[Advice]:
-    commands, queues = dependencies.trace.commands, dependencies.trace.queues
-    for command in (commands[number] for number in dependencies.path):
-        if command.is_pageable and command.size >= _PAGEABLE_MATTERS and not queues[command.queue].has_unified_memory:
-            text = f"this {command.name} uses a pageable array; make it with clsched.pinned_empty"
-            yield Advice(command.duration, command.line, text)
-
-    for first, second in itertools.pairwise(dependencies.path):
-        parent, child = commands[first], commands[second]
-        edges = [edge for edge in dependencies.edges[second] if edge.parent == first]
-        if all(edge.reason == "fence" for edge in edges):
-            fence = child if child.fence else parent
-            # What it holds back is at stake; a fence that is itself long counts too.
-            yield Advice(child.duration, fence.line, f"{fence.name} is a fence, which drains the ring: {fence.fence}")
-            continue
-        # The order is in doubt only if every hazard between the two rests on a guess.
-        guesses = []
-        for edge in (edge for edge in edges if edge.use >= 0):
-            use = child.uses[edge.use]
-            pair = [(child, use), *((parent, other) for other in parent.uses if other.storage == use.storage)]
-            is_certain = any(side.access != "read" and side.origin != "unknown" for _, side in pair)
-            guesses.append(None if is_certain else next(item for item in pair if item[1].origin == "unknown"))
-        if guesses and all(guesses) and guesses[0] is not None:
-            command, use = guesses[0]
-            text = (
-                f"{use.label} of {command.name} is of unknown access, and orders {child.name} after {parent.name}; "
-                "if it is only read, say so with clsched.declare"
-            )
-            yield Advice(child.duration, command.line, text)
+def _scale(trace: Trace, loop: Loop | None, model: Model) -> float:
+    """How many times as long as the sample the part of the trace is that it stands for."""
+    return (len(trace.commands) if loop is None else max(loop.covered, len(model.steps))) / len(model.steps)
 
 
-def _host_waits(dependencies: Dependencies) -> Iterator[Advice]:
-    """A wait is at fault where the longest path runs through it and through no hazard."""
-    trace, drains = dependencies.trace, dependencies.drains()
-    path, seconds = dependencies.longest_path(with_host_waits=True)
-    blamed: Counter[int] = Counter()
-    for first, second in itertools.pairwise(path):
-        if all(edge.parent != first for edge in dependencies.edges[second]):
-            blamed[next(drains[at] for at in range(second, first, -1) if at in drains)] += 1
-    for index, count in blamed.items():
-        wait, share = trace.waits[index], count / blamed.total()
-        text = f"the host {wait.what} here, which drains the ring; submit independent work first"
-        yield Advice(share * (seconds - dependencies.seconds), wait.line, text)
+def _weigh(remedy: Remedy, model: Model, scale: float) -> Advice:
+    changed = remedy.change(model)
+    saved = float(f"{(model.estimate.seconds - changed.estimate.seconds) * scale:.2g}")
+    return Advice(saved, remedy.where.line, remedy.text, model.gain(changed), remedy.where.caller)
 
 
-def _slow_host(dependencies: Dependencies) -> Iterator[Advice]:
-    """Stretches between host waits in which launching took longer than the work launched needs."""
-    trace = dependencies.trace
-    bounds = sorted({0, len(trace.commands), *(wait.before for wait in trace.waits)})
-    stake, lines = 0.0, Counter[str]()
-    for first, last in itertools.pairwise(bounds):
-        commands = trace.commands[first:last]
-        if len(commands) < 16:
-            continue
-        ends: list[float] = []
-        for number, command in enumerate(commands, first):
-            parents = (ends[edge.parent - first] for edge in dependencies.edges[number] if edge.parent >= first)
-            ends.append(command.duration + max(parents, default=0.0))
-        launching = commands[-1].submitted - commands[0].submitted
-        # A host that the device holds back submits long before its commands start.
-        delays = sorted((command.start or command.submitted) - command.submitted for command in commands)
-        if launching > max(ends) and delays[len(delays) // 2] < 8 * launching / len(commands):
-            stake += launching - max(ends)
-            lines.update(command.line for command in commands)
-    if lines:
-        text = "the host is the bottleneck: the device waits for launches; capture the tick with queue.capture"
-        yield Advice(stake, lines.most_common(1)[0][0], text)
+def _on_int_ptr(trace: Trace, loop: Loop | None, model: Model | None) -> list[Advice]:
+    """This is said whatever it gains, since most such commands have no times."""
+    exposed = [
+        at for at in {c.queue for c in trace.commands} if trace.queues[at].is_exposed and trace.queues[at].lanes > 1
+    ]
+    if not exposed:
+        return []
+    reads: list[WaitRecord | CommandRecord] = [w for w in trace.waits if w.what == EXPOSES and w.queue in exposed]
+    where = reads[0] if reads else next(command for command in trace.commands if command.queue in exposed)
+    text = (
+        f"queue.int_ptr was read {'here' if reads else 'before the profile'}, as a native library does, and since then "
+        "the queue has one lane and merges nothing; give that library the queue from `with queue.native() as plain:`"
+    )
+    if model is None:
+        return [Advice(0.0, where.line, text, None, where.caller)]
+    queues = [queue._replace(is_exposed=False) for queue in model.queues]
+    return [
+        _weigh(Remedy(where, text, lambda old: attrs.evolve(old, queues=queues)), model, _scale(trace, loop, model))
+    ]

@@ -1,4 +1,6 @@
-"""The part of a profile that runs for every command. It copies a few numbers, and keeps no record or event alive.
+"""The part of a profile that runs for every command. It copies a few numbers, and keeps each event.
+
+Times are asked for only at the end: on NVIDIA that takes 4 us a command, during which the submitter cannot launch.
 
 Python may run in the middle of a hook and call it again, so a row is appended only once all that it needs is at hand.
 """
@@ -12,9 +14,10 @@ from libcpp.unordered_map cimport unordered_map
 from libcpp.vector cimport vector
 
 from clsched._core.hazards cimport Use
-from clsched._core.plan cimport HOME
-from clsched._driver.opencl cimport PROFILING_END, PROFILING_QUEUED, PROFILING_START, status_of, time_of
-from clsched._engine.engine cimport Engine
+from clsched._driver.opencl cimport (
+    PROFILING_END, PROFILING_QUEUED, PROFILING_START, Handle, driver, status_of, time_of,
+)
+from clsched._engine.engine cimport Engine, shared
 from clsched._engine.record cimport CALL, Command, Grid, Operand, Record, memory_use, mix
 from clsched._engine.threads cimport now
 from clsched._memory.memory cimport describe, is_memory
@@ -40,6 +43,7 @@ cdef size_t CLOCK_INTERVAL = 64  # commands
 cdef struct Row:
     uint64_t number
     double called
+    Handle event  # owned, from when it retires until the log is closed
     uint64_t queued, start, end  # on the device's clock
     float held
     uint32_t shape, site, operands, queue
@@ -80,6 +84,14 @@ cdef uint64_t _digest_of_transfer(dict arguments) except? 0:
             continue
         digest = mix(digest, hash(value if type(value) in (int, bool, bytes) else repr(value)))
     return digest
+
+
+cdef void _read_times(Row *row) noexcept:
+    row.start, row.end = time_of(row.event, PROFILING_START), time_of(row.event, PROFILING_END)
+    row.queued = time_of(row.event, PROFILING_QUEUED) if row.ties_clocks else 0
+    row.loss = NONE if row.start and row.end else FAILED if status_of(row.event) else UNTIMED
+    driver.clReleaseEvent(row.event)
+    row.event = NULL
 
 
 cdef class Log:
@@ -141,8 +153,8 @@ cdef class Log:
         after = record.after if record.explicit_parents else None
         cdef size_t index, at = self.rows.size()
         self.rows.push_back(Row(
-            command.step.number, record.called - self.began, 0, 0, 0, 0, shape, site, command.operands.size(), queue, 0,
-            UNFINISHED, at % CLOCK_INTERVAL == 0 or engine.window.submitted.load() >= command.step.number,
+            command.step.number, record.called - self.began, NULL, 0, 0, 0, 0, shape, site, command.operands.size(),
+            queue, 0, UNFINISHED, at % CLOCK_INTERVAL == 0 or engine.window.submitted.load() >= command.step.number,
         ))
         for index in range(command.operands.size()):
             self.used.push_back(Used(command.uses[index], command.operands[index]))
@@ -150,7 +162,7 @@ cdef class Log:
         if engine.loans and not engine.always_timed:
             self.rows[at].loss = AFTER_INT_PTR if engine.is_exposed else IN_NATIVE
         if command.step.number <= engine.flight.cleared:
-            self._read(&self.rows[at], command)
+            self._take_event(&self.rows[at], command)
         else:
             self.unread[<size_t>command] = at
         if after is not None:
@@ -181,25 +193,22 @@ cdef class Log:
             self.shape_numbers[digest] = len(self.shapes) - 1
         return self.shape_numbers[digest]
 
-    def held_back(self):
+    def held_back(self, double seconds):
         if self._is_recording() and not self.rows.empty():
-            self.rows.back().held = now() - self.began - self.rows.back().called
+            self.rows.back().held += seconds
 
     def retired(self, Record record):
         if self.unread.count(<size_t>record.command):
-            self._read(&self.rows[self.unread[<size_t>record.command]], record.command)
+            self._take_event(&self.rows[self.unread[<size_t>record.command]], record.command)
             self.unread.erase(<size_t>record.command)
 
-    cdef void _read(self, Row *row, Command *command) noexcept:
+    cdef void _take_event(self, Row *row, Command *command) noexcept:
         row.lane = command.step.lane
-        if command.step.track == HOME and row.loss != UNFINISHED:
-            return
-        if command.event != NULL and not command.error:
-            row.start, row.end = time_of(command.event, PROFILING_START), time_of(command.event, PROFILING_END)
-        if row.start and row.end:
-            row.loss, row.queued = NONE, time_of(command.event, PROFILING_QUEUED) if row.ties_clocks else 0
-        else:
-            row.loss = FAILED if command.error or command.event == NULL or status_of(command.event) else UNTIMED
+        if row.loss == UNFINISHED and (command.error or command.event == NULL):
+            row.loss = FAILED
+        elif row.loss == UNFINISHED:
+            row.event = command.event
+            driver.clRetainEvent(row.event)
 
     def host_waited(self, Engine engine, uint64_t upto, double started, how):
         cdef uint32_t queue = self._queue(engine)
@@ -224,13 +233,17 @@ cdef class Log:
             self.made[describe(block)] = self.rows.size()
 
     def close(self):
-        """Note the lanes of the commands that have not ended."""
+        """Read the times, and note the lanes of the commands that have not ended."""
         cdef Record record
+        cdef size_t at
         for engine in self.engines:
             for record in engine.flight.in_flight():
                 if self.unread.count(<size_t>record.command):
                     self.rows[self.unread[<size_t>record.command]].lane = max(record.command.step.lane, 0)
         self.unread.clear()
+        for at in range(self.rows.size() if shared.refusal is None else 0):  # a forked child must not call the driver
+            if self.rows[at].event != NULL:
+                _read_times(&self.rows[at])
 
     def entries(self, convert):
         """Each row in Python's terms. `convert` gets each different list of uses once, and gives the entry's `uses`."""

@@ -12,7 +12,7 @@ import pyopencl as cl
 from clsched._driver import devices
 from clsched._engine.builder import NO_GROUP
 from clsched._engine.engine import Engine
-from clsched._engine.merger import Merger
+from clsched._engine.merger import UNKNOWN_GROUP, Merger
 from clsched._kernels.function import Function
 from clsched._kernels.inference.report import Space
 from clsched._kernels.widening import ptx, source, ways
@@ -59,10 +59,10 @@ class Chances:
         if isinstance(kernel, str):
             return Chance(None, kernel)
         if not shape.can_gather:
-            return Chance(None, "they take host memory or an argument that clsched cannot copy")
+            return Chance(None, "they take host memory, or a view or a large buffer that is new")
         group, geometry = kernel.merger.geometry(shape.grid)
         if group in NO_GROUP:
-            return Chance(None, NO_GROUP[group])
+            return Chance(None, NO_GROUP[group] + "; give them a group size" * (group == UNKNOWN_GROUP))
         starts = [0, *itertools.accumulate(-(-max(size, 0) // 8) * 8 for size in shape.sizes)]
         shared = [shape.values[starts[index] : starts[index + 1]] for index in kernel.held_equal]
         kind = (function.serial, geometry, *shared, *(size for size in shape.sizes if size < 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -47,26 +48,32 @@ def true_edges(trace: Trace) -> Iterator[Edge]:
         yield from (Edge(parent, number, "event", -1) for parent in command.after)
 
 
+def describe_edge(trace: Trace, edge: Edge) -> str:
+    child = trace.commands[edge.child]
+    if edge.reason == "fence":
+        return f"fence: {child.fence or trace.commands[edge.parent].fence}"
+    if edge.reason == "event":
+        return "event in wait_for"
+    use = child.uses[edge.use]
+    return f"{edge.reason} on {f'buffer {use.storage}' if use.storage else 'host memory'}, {use.label}"
+
+
 class Dependencies:
-    """The edges, and the longest path through them. A host wait also holds back all that comes after it."""
+    """The edges, and the longest path through them."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.edges: list[list[Edge]] = [[] for _ in trace.commands]  # by child
         for edge in true_edges(trace):
             self.edges[edge.child].append(edge)
-        self.path, self.seconds = self.longest_path(with_host_waits=False)
+        self.path, self.seconds = self._longest_path()
 
-    def longest_path(self, with_host_waits: bool) -> tuple[list[int], float]:
-        drains = self.drains() if with_host_waits else {}
+    def _longest_path(self) -> tuple[list[int], float]:
         ends: list[float] = []
         before: list[int] = []
-        latest = floor = -1  # the command that ends last so far, and that did at the last drain
+        latest = -1  # the command that ends last so far
         for number, command in enumerate(self.trace.commands):
-            if number in drains:
-                floor = latest
-            parents = [edge.parent for edge in self.edges[number]] + ([floor] if floor >= 0 else [])
-            parent = max(parents, key=ends.__getitem__, default=-1)
+            parent = max((edge.parent for edge in self.edges[number]), key=ends.__getitem__, default=-1)
             ends.append(command.duration + (ends[parent] if parent >= 0 else 0.0))
             before.append(parent)
             if latest < 0 or ends[number] >= ends[latest]:
@@ -76,18 +83,6 @@ class Dependencies:
             path.append(at)
             at = before[at]
         return path[::-1], ends[latest] if ends else 0.0
-
-    def drains(self) -> dict[int, int]:
-        """The host waits that left nothing running: by the number of the next command, the wait's index."""
-        commands = self.trace.commands
-        found: dict[int, int] = {}
-        busy_until, seen = 0.0, 0
-        for index, wait in enumerate(self.trace.waits):
-            busy_until = max([busy_until, *(command.end or 0.0 for command in commands[seen : wait.before])])
-            seen = max(seen, wait.before)
-            if 0 < wait.before < len(commands) and (commands[wait.before].start or wait.end) >= busy_until:
-                found.setdefault(wait.before, index)
-        return found
 
     def orderings(self) -> list[Ordering]:
         results = []
@@ -103,16 +98,20 @@ class Dependencies:
         return [*results, Ordering("true hazards", self.seconds, 0, 0.0)]
 
     def _between_barriers(self, numbers: list[int], barriers: Iterator[bool]) -> tuple[float, int]:
-        """A barrier is false if its command depends on nothing since the barrier before."""
-        seconds = longest = 0.0
-        false, first = 0, -1
+        """A barrier is false if it holds a command behind one that it does not depend on. So true ones cost nothing."""
+        groups: list[list[int]] = []
+        parents = {number: {edge.parent for edge in self.edges[number]} for number in numbers}
         for number, is_barrier in zip(numbers, barriers, strict=True):
-            is_needed = any(edge.parent >= first for edge in self.edges[number])
-            if is_barrier or is_needed or first < 0:
-                false += first >= 0 and not is_needed
-                seconds, longest, first = seconds + longest, 0.0, number
-            longest = max(longest, self.trace.commands[number].duration)
-        return seconds + longest, false
+            if is_barrier or not groups or max(parents[number], default=-1) >= groups[-1][0]:
+                groups.append([])
+            groups[-1].append(number)
+        false = sum(
+            not all(parents[n].issuperset(before) for n in after) for before, after in itertools.pairwise(groups)
+        )
+        seconds = 0.0
+        for group in groups:  # in the order in which the longest path adds them, so that equal sums are equal
+            seconds += max(self.trace.commands[number].duration for number in group)
+        return seconds, false
 
 
 def _everywhere(commands: Sequence[CommandRecord]) -> Iterator[bool]:

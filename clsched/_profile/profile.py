@@ -14,10 +14,10 @@ from clsched._bulk import collector_paused
 from clsched._errors import BadValue, Error
 from clsched._files import write_atomically
 from clsched._profile import timeline, trace_file
-from clsched._profile.orderings import Dependencies
-from clsched._profile.summary import Summary, printable, summarise
-from clsched._profile.timeline import describe_edge
-from clsched._profile.trace import Trace
+from clsched._profile.layout import printable
+from clsched._profile.orderings import Dependencies, describe_edge
+from clsched._profile.summary import Summary, summarise
+from clsched._profile.trace import Trace, place, titles
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -88,6 +88,11 @@ class Profile:
         return graph
 
     def summary(self) -> Summary:
+        """What limits the program, what to change, and where its time went. It prints well."""
+        return self._summary
+
+    @functools.cached_property
+    def _summary(self) -> Summary:
         with collector_paused():
             return summarise(self._dependencies)
 
@@ -103,8 +108,10 @@ class Profile:
                 )
         first, last = sorted((int(a), int(b)))
 
+        names = titles(trace)
+
         def title(number: int) -> str:
-            return f"{number} {trace.commands[number].name} ({trace.commands[number].line})"
+            return f"{number} {names[number]} ({place(trace.commands[number])})"
 
         between: nx.DiGraph[int] = nx.DiGraph()
         between.add_nodes_from((first, last))
@@ -127,8 +134,11 @@ class Profile:
         if path.name.lower().endswith((".html", ".htm")):
             self._save_timeline(path)
         else:
-            with collector_paused():
-                trace_file.save(self._dependencies, path)
+            self._save_trace(path)
+
+    def _save_trace(self, path: Path) -> None:
+        with collector_paused():
+            trace_file.save(self._dependencies, path)
 
     def _save_timeline(self, path: Path) -> None:
         try:
@@ -138,4 +148,4 @@ class Profile:
 
     def _timeline(self) -> str:
         with collector_paused():
-            return timeline.page(self._dependencies, summarise(self._dependencies))
+            return timeline.page(self._dependencies, self._summary)

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import itertools
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import attrs
 
+from clsched._profile import layout
 from clsched._profile.advice import Advice, advise
+from clsched._profile.layout import duration, printable
+from clsched._profile.loop import Loop, find_loop
+from clsched._profile.model import Model
 from clsched._profile.orderings import Dependencies, Ordering
-from clsched._profile.trace import CommandRecord, Trace
-
-_ROWS_SHOWN = 20
-_ADVICE_SHOWN = 8
-_ITEMS_PER_UNIT = 512  # work-items that keep one compute unit of a GPU busy, roughly
+from clsched._profile.trace import IN_NATIVE, UNTIMED, Trace, place, titles
+from clsched._profile.typical import part_filled
+from clsched._profile.verdict import verdict
 
 
 class Row(NamedTuple):
@@ -22,6 +26,19 @@ class Row(NamedTuple):
     commands: int
     seconds: float
     bytes: int
+    timed: int  # the commands that have times
+    merged: int  # those that would share a launch
+    place: str  # the commonest
+
+
+class TickSummary(NamedTuple):
+    commands: int
+    ticks: int
+    seconds: float  # the median from one tick's end to the next one's
+    unprofiled: float | None  # an estimate of that without a profile
+    launches: int  # that its commands would then take
+    outside: float  # the rest of the run: set-up, builds, warm-up and pauses
+    orderings: tuple[Ordering, ...]
 
 
 @attrs.frozen(repr=False)
@@ -30,6 +47,8 @@ class Summary:
 
     devices: tuple[str, ...]
     commands: int
+    verdict: str
+    tick: TickSummary | None
     kernels: tuple[Row, ...]
     transfers: tuple[Row, ...]
     span: float  # from the first start to the last end
@@ -42,6 +61,8 @@ class Summary:
     flushes: int
     fences: int
     lost: int
+    lost_because: tuple[str, ...]  # the commonest cause first
+    skipped: int
     beyond_limit: int
     orderings: tuple[Ordering, ...]
     advice: tuple[Advice, ...]
@@ -55,72 +76,37 @@ class Summary:
         return self.total / self.busy if self.busy else 0.0
 
     @property
+    def has_times(self) -> bool:
+        """Enough of them to judge by."""
+        return _has_times(self.commands, self.lost)
+
+    @property
     def best_speedup(self) -> float:
-        """Over one in-order queue, if only true hazards ordered the commands."""
-        return self.total / self.critical_path if self.critical_path else 1.0
+        """Over one in-order queue, if only true hazards ordered the commands. 1 if most times were lost."""
+        return self.total / self.critical_path if self.critical_path and self.has_times else 1.0
 
     def __repr__(self) -> str:
-        lines = [f"{self.commands:,} commands on {', '.join(self.devices) or 'no clsched queue'}"]
-        if self.beyond_limit:
-            lines.append(f"The profile reached its limit: {self.beyond_limit:,} later commands were not recorded.")
-        kernels = [
-            (r.name, f"{r.commands:,}", duration(r.seconds), duration(r.seconds / r.commands)) for r in self.kernels
-        ]
-        lines += _table(("kernel", "count", "time", "each"), kernels)
-        transfers = [(r.name, f"{r.commands:,}", duration(r.seconds), _bandwidth(r)) for r in self.transfers]
-        lines += _table(("other command", "count", "time", "bandwidth"), transfers)
-        lines += [
-            "",
-            f"device busy {duration(self.busy)}, idle {duration(self.idle)}; concurrency {self.concurrency:.2f}",
-            f"critical path {duration(self.critical_path)} of {duration(self.total)} of work: "
-            f"best speed-up over one queue {self.best_speedup:.2f}x",
-            *(f"  only an upper bound: {reason}" for reason in self.upper_bound_because),
-            f"{self.waits:,} waits between lanes, {self.host_waits:,} host waits, {self.flushes:,} flushes, "
-            f"{self.fences:,} fences; {self.lost:,} commands whose times were lost",
-        ]
-        orderings = [(o.name, duration(o.seconds), f"{o.false_barriers:,}", duration(o.cost)) for o in self.orderings]
-        lines += _table(("barriers", "shortest time", "false barriers", "their cost"), orderings)
-        if self.advice:
-            lines += ["", "advice, by time at stake"]
-            for advice in self.advice[:_ADVICE_SHOWN]:
-                lines.append(f"  {duration(advice.seconds):>9}  {printable(advice.line)}: {printable(advice.text)}")
-        return "\n".join(lines)
+        return layout.as_text(self)
 
 
-def printable(text: str) -> str:
-    """A trace may come from anywhere, and must not drive the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def _has_times(commands: int, lost: int) -> bool:
+    return commands > 0 and 2 * lost <= commands
 
 
-def duration(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
-
-
-def _bandwidth(row: Row) -> str:
-    return f"{row.bytes / row.seconds / 1e9:.2f} GB/s" if row.bytes and row.seconds else "-"
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    if not rows:
-        return []
-    cells = [header, *([printable(row[0]), *row[1:]] for row in rows[:_ROWS_SHOWN])]
-    width = max(26, *(len(row[0]) for row in cells))
-    lines = [f"{row[0]:<{width}}" + "".join(f"{cell:>16}" for cell in row[1:]) for row in cells]
-    return ["", *lines, *([f"and {len(rows) - _ROWS_SHOWN} more"] if len(rows) > _ROWS_SHOWN else [])]
-
-
-def _rows(commands: Iterable[CommandRecord]) -> tuple[Row, ...]:
-    groups = defaultdict(list)
-    for command in commands:
-        groups[command.name].append(command)
+def _rows(model: Model, names: list[str], of_kernels: bool) -> tuple[Row, ...]:
+    groups, members = defaultdict(list), Counter(model.leaders)
+    for number, command in enumerate(model.commands):
+        if command.is_kernel == of_kernels:
+            groups[names[number]].append((command, members[model.leaders[number]] > 1))
     rows = (
         Row(
             name,
             len(group),
-            sum(c.duration for c in group),
-            sum(c.size for c in group if c.duration and not c.is_kernel),
+            sum(command.duration for command, _ in group),
+            sum(command.size for command, _ in group if command.duration and not of_kernels),
+            sum(command.start is not None for command, _ in group),
+            sum(is_merged for _, is_merged in group),
+            Counter(place(command) for command, _ in group).most_common(1)[0][0],
         )
         for name, group in groups.items()
     )
@@ -142,43 +128,79 @@ def _limits(trace: Trace, total: float, critical_path: float) -> Iterable[str]:
     """What stops the speed-up short of the critical path's."""
     if not critical_path or total < 1.05 * critical_path:
         return
-    best, occupied = total / critical_path, 0.0
-    for command in trace.commands:
-        queue = trace.queues[command.queue]
-        room = queue.compute_units * (_ITEMS_PER_UNIT if queue.is_gpu else 1)
-        occupied += command.duration * (min(command.size / max(room, 1), 1.0) if command.is_kernel else 0.0)
+    occupied = sum(c.duration * part_filled(c, trace.queues[c.queue]) for c in trace.commands if c.is_kernel)
     if occupied > critical_path:
         yield f"the kernels fill the chip: about {total / occupied:.1f} fit at once, and overlap stretches their times"
-    if (lanes := sum(trace.queues[queue].lanes for queue in {command.queue for command in trace.commands})) < best:
-        yield f"with {lanes} lanes, at most {lanes} commands run at a time"
+    lanes = sum(trace.queues[queue].lanes for queue in {command.queue for command in trace.commands})
+    if lanes < total / critical_path:
+        yield f"with {lanes} lanes, at most {lanes} commands run at a time unless they merge"
     if (launching := trace.commands[-1].submitted - trace.commands[0].submitted) > critical_path:
         yield f"the host took {duration(launching)} to submit the commands, its waits included"
+
+
+def _tick(whole: Model, loop: Loop, sample: Model | None) -> TickSummary:
+    """`sample` is None if the times are lost. Barriers are weighed in one tick, with its median times."""
+    commands = whole.commands
+    moments = [command.submitted if sample is None else command.end or command.submitted for command in commands]
+    ends = list(itertools.accumulate((max(moments[start : start + loop.period]) for start in loop.starts), max))
+    seconds = statistics.median_low(later - earlier for earlier, later in itertools.pairwise(ends))
+    outside = max(max(moments) - len(loop.starts) * seconds, 0.0)
+    if sample is None:
+        return TickSummary(loop.period, len(loop.starts), seconds, None, loop.period, outside, ())
+    ticks = len(sample.steps) / loop.period
+    steps = sample.part(0, loop.period).steps
+    typical = Trace(whole.queues, [step.command._replace(start=0.0, end=step.length) for step in steps], [], 0)
+    return TickSummary(
+        loop.period, len(loop.starts), seconds, sample.estimate.seconds / ticks,
+        max(round(len(set(sample.leaders)) / ticks), 1), outside, tuple(Dependencies(typical).orderings()),
+    )  # fmt: skip
+
+
+def _main_loop(trace: Trace) -> Loop | None:
+    """A loop counts only if its ticks have much of the device's work."""
+    loop = find_loop(trace.commands)
+    if loop is None:
+        return None
+    inside = sum(c.duration for start in loop.starts for c in trace.commands[start : start + loop.period])
+    return loop if 4 * inside >= sum(command.duration for command in trace.commands) else None
 
 
 def summarise(dependencies: Dependencies) -> Summary:
     trace = dependencies.trace
     commands, queues = trace.commands, trace.queues
+    causes = Counter(command.lost or UNTIMED for command in commands if command.start is None)
+    causes += Counter({IN_NATIVE: sum(queue.unseen for queue in queues)})
+    lost, because = causes.total(), tuple(printable(cause) for cause, _ in causes.most_common())
+    loop = _main_loop(trace)
+    whole = Model.of(dependencies, loop)
+    sample = whole.sample(loop) if _has_times(len(commands), lost) else None
+    if sample is not None:
+        line = verdict(sample)
+    else:
+        line = f"no verdict, as {lost:,} have no times: {because[0]}" if lost else "nothing to judge"
     span, busy = span_and_busy(trace)
-    total = sum(command.duration for command in commands)
+    total, names = sum(command.duration for command in commands), titles(trace)
     used = {command.queue for command in commands}
     return Summary(
-        devices=tuple(
-            dict.fromkeys(printable(queue.device) for n, queue in enumerate(queues) if n in used or not used)
-        ),
+        devices=tuple(dict.fromkeys(printable(q.device) for n, q in enumerate(queues) if n in used or not used)),
         commands=len(commands),
-        kernels=_rows(command for command in commands if command.is_kernel),
-        transfers=_rows(command for command in commands if not command.is_kernel),
+        verdict=line,
+        tick=loop and _tick(whole, loop, sample),
+        kernels=_rows(whole, names, of_kernels=True),
+        transfers=_rows(whole, names, of_kernels=False),
         span=span,
         busy=busy,
         total=total,
         critical_path=dependencies.seconds,
         upper_bound_because=tuple(_limits(trace, total, dependencies.seconds)),
         waits=sum(queue.waits for queue in queues),
-        host_waits=len(trace.waits),
+        host_waits=len(whole.pauses),
         flushes=sum(queue.flushes for queue in queues),
         fences=sum(queue.fences for queue in queues),
-        lost=sum(command.start is None for command in commands) + sum(queue.unseen for queue in queues),
+        lost=lost,
+        lost_because=because,
+        skipped=trace.skipped,
         beyond_limit=trace.beyond_limit,
         orderings=tuple(dependencies.orderings()),
-        advice=tuple(advise(dependencies, span)),
+        advice=tuple(advise(trace, loop, sample)),
     )

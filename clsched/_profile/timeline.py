@@ -8,22 +8,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from clsched._core.edges import Edge
-from clsched._profile.orderings import Dependencies
+from clsched._profile.orderings import Dependencies, describe_edge
 from clsched._profile.summary import Summary
-from clsched._profile.trace import UNTIMED, CommandRecord, Trace, WaitRecord, place, titles
-
-if TYPE_CHECKING:
-    from clsched._profile.profile import Profile
+from clsched._profile.trace import UNTIMED, CommandRecord, WaitRecord, place, titles
 
 MAX_COMMANDS = 20_000
 """The page shows this many commands, and as many host waits."""
-
-
-def save_timeline(profile: Profile, path: Path) -> None:
-    profile._save_timeline(path)
 
 
 def page(dependencies: Dependencies, summary: Summary) -> str:
@@ -40,16 +32,6 @@ def framed(document: str) -> str:
         'style="box-sizing: border-box; width: 100%; height: 680px; border: 1px solid #ccd2dd; resize: vertical">'
         "</iframe>"
     )
-
-
-def describe_edge(trace: Trace, edge: Edge) -> str:
-    child = trace.commands[edge.child]
-    if edge.reason == "fence":
-        return f"fence: {child.fence or trace.commands[edge.parent].fence}"
-    if edge.reason == "event":
-        return "event in wait_for"
-    use = child.uses[edge.use]
-    return f"{edge.reason} on {f'buffer {use.storage}' if use.storage else 'host memory'}, {use.label}"
 
 
 def _read(name: str) -> str:

@@ -5,7 +5,7 @@ The fields with a default are those that version 1 of the file lacks.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 MAX_COMMANDS = 250_000
 """A profile counts the commands beyond this, and records no more."""
@@ -98,7 +98,14 @@ class Trace(NamedTuple):
     program: str = ""  # its file's name
 
 
-def place(record: CommandRecord | WaitRecord) -> str:
+class Call(Protocol):
+    @property
+    def line(self) -> str: ...
+    @property
+    def caller(self) -> str: ...
+
+
+def place(record: Call) -> str:
     """Where in the program it was called."""
     return f"{record.line}, called from {record.caller}" if record.caller else record.line
 

@@ -49,7 +49,7 @@ class Workshop:
             return base64.b64decode(stored)
         if not (may_compile and (self._is_awaited or device in self._contexts or not self._is_ending.wait(_DELAY))):
             return None
-        binary = b""
+        binary, can_start_child = b"", not self._is_awaited and sys.executable and not hasattr(sys, "frozen")
         if not is_by_group:
             context = self._context(subject, device)
             if widened.is_binary:
@@ -57,8 +57,8 @@ class Workshop:
             binary = binary_of(Built(widened, context, device).program, device)
             if not widened.is_binary:
                 Built(widened, context, device, binary)  # the driver may have more to do for that
-        elif not self._is_awaited and sys.executable and not hasattr(sys, "frozen"):
-            self._run_child(device, widened, group)
+        elif can_start_child and not self._run_child(device, widened, group):
+            return None
         if not widened.is_binary:
             subject.check_unchanged()
         cache.WIDENED.store(key, base64.b64encode(binary).decode())
@@ -78,7 +78,8 @@ class Workshop:
         if not agree:
             raise CannotMerge("this driver's work-item functions use other registers than widening expects")
 
-    def _run_child(self, device: cl.Device, *job: object) -> None:
+    def _run_child(self, device: cl.Device, *job: object) -> bool:
+        """False if the program ended first."""
         address = cl.get_platforms().index(device.platform), devices.model(device)
         self._child = child = subprocess.Popen(
             [sys.executable, "-c", _CHILD.format(__name__)],
@@ -88,9 +89,10 @@ class Workshop:
         if self._is_ending.is_set():
             child.kill()
         _, complaint = child.communicate(pickle.dumps(sys.path) + pickle.dumps((*address, *job)))
-        if child.returncode:
+        if child.returncode and not self._is_ending.is_set():
             cause = complaint.decode(errors="replace").strip()[-1000:] or f"status {child.returncode}"
             raise CannotMerge(f"its widened copy did not build: {cause}")
+        return not child.returncode
 
     def abandon(self) -> None:
         """The program is ending, so build only in a context that we have paid for already. For any thread."""
