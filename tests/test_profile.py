@@ -1,19 +1,25 @@
 """The profile: its graph, summary, advice and file."""
 
+import contextlib
+import functools
 import json
+import re
 from pathlib import Path
 
 import networkx as nx
 import numpy as np
 import pyopencl as cl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import clsched
 from clsched._core.access import END
 from clsched._profile import recorder
+from clsched._profile.api import part_profile
 from clsched._profile.profile import Profile
 from clsched._profile.trace import CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
-from tests.helpers import Lab, N, cli
+from tests.helpers import Lab, N, Submitted, build, cli, script
 
 VERSION_1 = Path(__file__).with_name("trace-v1.json")
 
@@ -195,3 +201,139 @@ def test_a_cut_off_or_foreign_file_is_named(tmp_path, damage, message):
     path.write_text(damage(VERSION_1.read_text()))
     with pytest.raises(clsched.Error, match=message):
         clsched.load_profile(path)
+
+
+def test_a_trace_of_a_later_version_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "t.json").write_text(VERSION_1.read_text().replace('"version":1', '"version":3'))
+    with pytest.raises(clsched.Error, match="format version 3, and this clsched reads 1 to 2; upgrade clsched"):
+        clsched.load_profile(tmp_path / "t.json")
+
+
+def test_a_version_1_trace_keeps_every_field_and_can_be_saved_again(tmp_path):
+    old, profile = json.loads(VERSION_1.read_text())["clsched"], clsched.load_profile(VERSION_1)
+    profile.save(tmp_path / "t.json")
+    new = json.loads((tmp_path / "t.json").read_text())["clsched"]
+    for command in new["commands"]:
+        command[9] = [use[:6] for use in command[9]]
+    for table in ("queues", "commands", "waits"):
+        assert [row[: len(old[table][0])] for row in new[table]] == old[table]
+    assert new["version"] == 2 and clsched.load_profile(tmp_path / "t.json").summary() == profile.summary()
+
+
+def test_no_devices_times_are_lost_when_two_take_turns(needs_pocl):
+    body = """
+        context = cl.Context(cl.get_platforms()[0].get_devices())
+        queues = [clsched.CommandQueue(context, device) for device in context.devices]
+        lab = Lab(cl.Program(context, SOURCE).build(), queues[0])
+        a, events = lab.buffer(), []
+        with clsched.profile() as profile:
+            for queue in queues * 50:
+                events = [lab.put(a, 1, queue=queue, wait_for=events)]
+        print(len(queues), profile.summary().lost, all(0 < end < 200 for _, end in profile.graph().nodes("end")))
+    """
+    assert script(body, env={"POCL_DEVICES": "cpu cpu"}).stdout.split() == ["2", "0", "True"]
+
+
+def test_a_summary_that_lost_most_times_gives_the_cause_and_no_speed_up(lab):
+    buffers = [lab.buffer() for _ in range(10)]
+    with pytest.warns(clsched.Warning, match="int_ptr"), clsched.profile() as profile:
+        lab.put(buffers[0], 1), lab.put(buffers[1], 1)
+        assert lab.queue.int_ptr
+        for buffer in buffers:
+            lab.put(buffer, 1)
+    summary = profile.summary()
+    assert "no verdict, as 10 have no times: queue.int_ptr was read" in str(summary).splitlines()[0]
+    assert summary.best_speedup == 1 and not re.search(r"speed-up|\dx\b|barriers", str(summary))
+    assert "queue.native()" in summary.advice[0].text and "assert lab.queue.int_ptr" in source_at(
+        summary.advice[0].line
+    )
+    with clsched.profile() as later:
+        lab.put(buffers[0], 1)
+    assert "int_ptr was read before the profile" in later.summary().advice[0].text
+
+
+def source_at(line):
+    file, number = line.rsplit(":", 1)
+    return Path(file).read_text().splitlines()[int(number) - 1]
+
+
+def test_different_kernels_with_one_name_get_their_own_rows(lab):
+    sources = [f"kernel void k(global int *a) {{ a[0] = {value}; }}" for value in (1, 2, 1)]
+    kernels, a = [build(lab.context, source) for source in sources], lab.buffer()
+    with clsched.profile() as profile:
+        for kernel in kernels * 2:
+            kernel(lab.queue, (1,), None, a)
+    assert {row.name: row.commands for row in profile.summary().kernels} == {"k #1": 4, "k #2": 2}
+    assert "1 k #2" in str(profile.explain(0, 1))
+
+
+def test_a_line_in_a_wrapper_a_library_or_generated_code_comes_with_the_users(lab, tmp_path):
+    a, put, scope = lab.buffer(), lab.kernel("put"), {}
+    long = "def {}(work):\n" + "    pass\n" * 20 + "    work()\n"
+    exec(compile(long.format("generated"), "<generated>", "exec"), scope)
+    exec(compile(long.format("library"), str(tmp_path / "site-packages" / "library.py"), "exec"), scope)
+    launch = functools.partial(put, lab.queue, (1,), None, a, np.int32(1), np.uint32(0))
+    with clsched.profile() as profile:
+        launch()  # direct
+        lab.put(a, 1)  # wrapper
+        scope["generated"](launch)  # generated
+        scope["library"](lambda: scope["generated"](launch))  # nested
+        scope["library"](launch)  # library
+    direct, *others = profile._trace.commands
+    assert source_at(direct.line).endswith("# direct") and not direct.caller
+    assert [Path(c.line).name.split(":")[0] for c in others] == [
+        "helpers.py",
+        "<generated>",
+        "<generated>",
+        "library.py",
+    ]
+    assert [source_at(c.caller).split("# ")[1] for c in others] == ["wrapper", "generated", "nested", "library"]
+    assert ", called from " in str(profile.explain(0, 1))
+
+
+def test_only_the_commands_between_skip_and_limit_are_timed(lab):
+    a = lab.buffer()
+    with Submitted() as submitted, part_profile(skip=30, limit=4) as profile:
+        for value in range(60):
+            lab.put(a, value)
+            lab.queue.finish()
+    trace, timed = profile._trace, [record.number for record in submitted.records[10:] if has_times(record)]
+    assert (trace.skipped, len(trace.commands), trace.beyond_limit, profile.summary().lost) == (30, 4, 26, 0)
+    assert {31, 32, 33, 34} <= set(timed) and len(timed) < 12 and len(trace.waits) == 4
+    with part_profile(skip=30) as profile:
+        lab.put(a, 1)
+    assert (profile.summary().skipped, profile.summary().commands, profile.summary().beyond_limit) == (1, 0, 0)
+
+
+def has_times(record):
+    with contextlib.suppress(cl.Error):
+        return record.event.profile.end > 0
+
+
+def test_each_wait_says_what_it_was_and_which_commands_it_was_for(lab):
+    a, host = lab.buffer(), np.empty(N, np.int32)
+    with clsched.profile() as profile:
+        first = lab.put(a, 1)
+        lab.put(a, 2)
+        first.wait()
+        cl.enqueue_copy(lab.queue, host, a)
+        cl.enqueue_copy(lab.queue, host, a, is_blocking=False)
+        kept = cl.enqueue_copy(lab.queue, host, a, is_blocking=False)
+        lab.queue.finish()
+        del kept  # which has nothing to wait for
+    assert [(wait.what, wait.before, wait.until) for wait in profile._trace.waits] == [
+        ("waits", 2, 1), ("makes a blocking copy", 3, 3), ("drops a copy's event", 4, 4), ("waits", 5, 5),
+    ]  # fmt: skip
+
+
+@given(st.lists(st.tuples(st.floats(0, 9), st.sets(st.integers(1, 4)), st.sets(st.integers(1, 4))), max_size=12))
+def test_barriers_cost_nothing_unless_some_are_false(commands):
+    summary = made_up(
+        *((n, n + length, reads, writes, {}) for n, (length, reads, writes) in enumerate(commands))
+    ).summary()
+    assert all(ordering.false_barriers or not ordering.cost for ordering in summary.orderings)
+
+
+def test_a_needed_barrier_that_also_holds_up_other_work_is_false():
+    summary = made_up((0, 5, [], [1], {}), (0, 1, [], [2], {}), (1, 6, [2], [3], {})).summary()
+    assert summary.orderings[1][1:] == (10, 1, 4)

@@ -16,6 +16,8 @@ from clsched._profile.model import Model
 from clsched._profile.remedies import Remedy
 from clsched._profile.trace import EXPOSES, CommandRecord, Trace, WaitRecord
 
+_LEAST_LATER_GAIN = 2.0  # of a remedy that gains nothing until another is followed
+
 
 class Advice(NamedTuple):
     seconds: float  # over the whole loop; 0 if that is not known
@@ -30,7 +32,7 @@ def advise(trace: Trace, loop: Loop | None, model: Model | None) -> list[Advice]
     found = list(_on_int_ptr(trace, loop, model))
     if model is None:
         return found
-    needless = waiting.needless(model)
+    avoidable = waiting.avoidable(model)
     candidates = [
         *waiting.remedies(model),
         *scratch.remedies(model, loop),
@@ -39,15 +41,15 @@ def advise(trace: Trace, loop: Loop | None, model: Model | None) -> list[Advice]
         *remedies.for_merging(model),
         *remedies.for_capture(trace, loop, model),
     ]
-    scale, unhindered = _scale(trace, loop, model), model.without(needless)
+    scale, unhindered = _scale(trace, loop, model), model.without(avoidable)
     for remedy in candidates:
-        # Needless waits hide whatever else holds a program back.
+        # Waits hide whatever else holds a program back.
         now = _weigh(remedy, model, scale)
-        later = _weigh(remedy, unhindered, scale) if needless else now
+        later = _weigh(remedy, unhindered, scale) if avoidable else now
         if (now.gain or 0) >= remedy.least_gain:
             found.append(now._replace(seconds=max(now.seconds, later.seconds)))
-        elif (later.gain or 0) >= remedy.least_gain:
-            found.append(later._replace(text=f"{later.text} (this gains once the needless waits are gone)"))
+        elif (later.gain or 0) >= max(remedy.least_gain, _LEAST_LATER_GAIN):
+            found.append(later._replace(text=f"{later.text} (this gains once the waits are gone)"))
     return sorted(found, key=lambda advice: (-advice.seconds, advice.line, advice.text))
 
 

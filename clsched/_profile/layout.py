@@ -72,7 +72,7 @@ def _tick(summary: Summary) -> Iterator[str]:
             launches = _count(tick.launches, "launch", "launches")
             yield f"  estimated without a profile: {duration(tick.unprofiled)}, in {launches}"
         yield f"  set-up, builds, warm-up and pauses took {duration(tick.outside)} more"
-    elif summary.commands:
+    elif summary.has_times:
         yield "no tick repeats, so the verdict and the barriers are for the whole run"
 
 

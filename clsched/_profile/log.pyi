@@ -14,6 +14,7 @@ class Shape(NamedTuple):
     function: Function | None
     labels: list[str]
     size: int
+    groups: int
     fence: str | None
     is_pageable: bool
     can_repeat: bool

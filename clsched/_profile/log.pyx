@@ -29,7 +29,9 @@ from clsched._engine.watcher import Wait
 from clsched._profile import trace
 
 # All that the commands of a loop have in common, whatever their buffers.
-Shape = namedtuple("Shape", "name function labels size fence is_pageable can_repeat can_gather grid sizes values")
+Shape = namedtuple(
+    "Shape", "name function labels size groups fence is_pageable can_repeat can_gather grid sizes values"
+)
 Entry = namedtuple("Entry", "queue number lane shape site called held queued start end lost uses")
 
 cdef enum Loss:
@@ -184,10 +186,13 @@ cdef class Log:
             digest = mix(mix(digest, hash(record.name)), command.grid.dimensions)
         digest = mix(digest, can_gather << 2 | can_repeat << 1 | record.is_pageable)
         if not self.shape_numbers.count(digest):
+            group = command.grid.group[0] * command.grid.group[1] * command.grid.group[2]
+            groups = record.size // group if command.grid.has_group and group else 0
+            grid = (<char *>&command.grid)[:sizeof(Grid) if command.grid.dimensions else 0]
+            values = (<char *>command.values.data())[:8 * command.values.size()] if command.values.size() else b""
             shape = tuple.__new__(Shape, (
-                record.name, record.function, record.labels, record.size, record.fence, record.is_pageable, can_repeat,
-                can_gather, (<char *>&command.grid)[:sizeof(Grid) if command.grid.dimensions else 0], command.sizes,
-                (<char *>command.values.data())[:8 * command.values.size()] if command.values.size() else b"",
+                record.name, record.function, record.labels, record.size, groups, record.fence, record.is_pageable,
+                can_repeat, can_gather, grid, command.sizes, values,
             ))
             self.shapes.append(shape)
             self.shape_numbers[digest] = len(self.shapes) - 1

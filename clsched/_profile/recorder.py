@@ -105,7 +105,7 @@ class Recorder(Log, Watcher):
                 shape.name, shape.function is not None, entry.queue, entry.lane, entry.called, start, end, shape.size,
                 shape.is_pageable, entry.uses, shape.fence, tuple(parent for parent in after if parent < position),
                 line, caller, kernel_of[entry.shape], round(entry.held, 9), entry.shape if shape.can_repeat else None,
-                kinds[chance.kind and (entry.queue, chance.kind, *constants)], chance.limit, entry.lost,
+                kinds[chance.kind and (entry.queue, chance.kind, *constants)], chance.limit, entry.lost, shape.groups,
             )  # fmt: skip
 
     def _clock_offsets(self, entries: list[Entry]) -> list[float]:

@@ -57,6 +57,7 @@ class CommandRecord(NamedTuple):
     kind: int = 0  # equal for commands that may share a launch; 0 for one that goes singly
     merge_limit: str | None = None  # what keeps it from merging, with some launches of its kernel or with all
     lost: str | None = None  # why it has no times
+    groups: int = 0  # of work-items, if the launch gave their size
 
     @property
     def duration(self) -> float:

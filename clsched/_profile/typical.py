@@ -13,6 +13,7 @@ from clsched._profile.loop import Loop
 from clsched._profile.trace import CommandRecord, QueueRecord, Trace, WaitRecord
 
 _ITEMS_PER_UNIT = 512  # work-items that keep one compute unit of a GPU busy, roughly
+_ITEMS_PER_CORE = 64  # the fewest for which a CPU's driver takes another core, roughly
 _BYTES_PER_ITEM = 16  # of a copy or a fill on the device
 
 
@@ -24,7 +25,8 @@ def is_transfer(command: CommandRecord) -> bool:
 def part_filled(command: CommandRecord, queue: QueueRecord) -> float:
     """How much of the chip it keeps busy while it runs."""
     items = command.size if command.is_kernel else 0 if is_transfer(command) else command.size / _BYTES_PER_ITEM
-    return min(items / max(queue.compute_units * (_ITEMS_PER_UNIT if queue.is_gpu else 1), 1), 1.0)
+    units = items / _ITEMS_PER_UNIT if queue.is_gpu else command.groups or math.ceil(items / _ITEMS_PER_CORE)
+    return min(units / max(queue.compute_units, 1), 1.0)
 
 
 def lengths(trace: Trace, loop: Loop | None) -> list[float]:

@@ -23,6 +23,7 @@ class _For(enum.Enum):
     NOTHING = enum.auto()  # that the host could see
     SCALAR = enum.auto()  # that is read back
     COPY = enum.auto()  # that was enqueued just before
+    RESULTS = enum.auto()  # of any other sort
     OTHER = enum.auto()
 
 
@@ -42,14 +43,14 @@ def _sorted(model: Model) -> defaultdict[_For, list[Pause]]:
     is_shared = any(len(queues[storage]) > 1 for storage in written)
     purpose = _For.OTHER
     for pause in model.pauses:
-        until = pause.wait.until or 0
+        until, is_plain = pause.wait.until or 0, pause.wait.what == WAITS and not is_shared
         seen = [command for command in commands[waited:until] if _is_seen(command)]
         if until <= waited:  # it shares the fate of the wait that it repeats
             purpose = purpose if until == waited > 0 else _For.OTHER
         elif not seen:
-            purpose = _For.NOTHING if pause.wait.what == WAITS and not is_shared else _For.OTHER
+            purpose = _For.NOTHING if is_plain else _For.OTHER
         elif len(seen) > 1 or seen[0] is not commands[pause.wait.before - 1] or not is_transfer(seen[0]):
-            purpose = _For.OTHER
+            purpose = _For.RESULTS if is_plain else _For.OTHER
         else:
             purpose = _For.SCALAR if seen[0].name == "download" and seen[0].size <= _SCALAR else _For.COPY
         found[purpose].append(pause)
@@ -57,8 +58,10 @@ def _sorted(model: Model) -> defaultdict[_For, list[Pause]]:
     return found
 
 
-def needless(model: Model) -> list[Pause]:
-    return _sorted(model)[_For.NOTHING]
+def avoidable(model: Model) -> list[Pause]:
+    """The waits that a program could delete or move, with no other change."""
+    found = _sorted(model)
+    return found[_For.NOTHING] + found[_For.RESULTS]
 
 
 def without_any(model: Model) -> Model:
@@ -86,6 +89,12 @@ def remedies(model: Model) -> Iterator[Remedy]:
         text = f"the host waits here{elsewhere(w for w, _ in idle)} for work that it does not look at; delete the wait"
         text += ", or run with --lazy-waits" if _could_be_lazy(model) else ""
         yield Remedy(idle[0].wait, f"{text}, unless a timer or native code needs it", lambda old: old.without(idle))
+    if early := found[_For.RESULTS]:
+        text = (
+            f"the host waits here{elsewhere(w for w, _ in early)} for results, and the device runs dry; "
+            "enqueue the work that does not depend on them before the wait"
+        )
+        yield Remedy(early[0].wait, text, lambda old: old.without(early), least_gain=1.25)
     if scalars := _repeated(found[_For.SCALAR]):
         text = (
             f"the loop reads a scalar back here{elsewhere(w for w, _ in scalars)}, and the device idles meanwhile; "
