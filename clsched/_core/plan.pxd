@@ -47,6 +47,7 @@ cdef struct Lane:
 
 cdef class Planner:
     cdef vector[Lane] lanes
+    cdef size_t used  # no lane from this one on has had a command; each lane that is looked at costs a cache line
     cdef deque[Placed] placed  # the commands after `retired`
     cdef vector[Step *] *window  # while it is being planned
     cdef vector[uint64_t] parents  # the leaders that the batch at hand follows: newest first, none retired

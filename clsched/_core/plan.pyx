@@ -32,7 +32,7 @@ cdef class Planner:
         while self.retired < retired:
             self.placed.pop_front()
             self.retired += 1
-        for index in range(self.lanes.size()):
+        for index in range(self.used):
             if self.lanes[index].last_long <= retired:
                 self.lanes[index].free_at = 0
         self.window = &window
@@ -43,7 +43,7 @@ cdef class Planner:
                 step.lane, step.track = self._find(step.leader).lane, window[step.leader - window.front().number].track
                 self.placed.push_back(Placed(step.lane, step.leader, 0, False))
             if step.is_awaited or step == window.back():
-                for index in range(self.lanes.size()):
+                for index in range(self.used):
                     if self.lanes[index].tail >= window.front().number:
                         self._event_for(self.lanes[index].tail)
         for index in reversed(range(window.size())):
@@ -67,9 +67,10 @@ cdef class Planner:
         if step.lane == ANY_LANE:
             step.lane = 0 if step.is_fence else self._choose(step, is_long)
         cdef Lane *lane = &self.lanes[step.lane]
+        self.used = max(self.used, <size_t>step.lane + 1)
 
         if step.is_fence:  # rule: a fence follows all
-            for index in range(self.lanes.size()):
+            for index in range(self.used):
                 if self.lanes[index].tail > self.fence:
                     self._follow(step, self.lanes[index].tail)
         for parent in self.parents:

@@ -8,6 +8,7 @@ drains the window and makes pyopencl's own call on the lane that the plan chose.
 cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.stdint cimport UINT64_MAX
+from libcpp.atomic cimport memory_order_relaxed
 
 from clsched._core.hazards cimport Hazard, Span, Use
 from clsched._core.plan cimport HOME, PLAIN, TIMED, Step
@@ -101,15 +102,16 @@ cdef class Engine:
             self._follow(record, wait_for)
         self._order_svm(record)
         record.called = self._clock()
-        event = new_event(self, record)
         if self._may_gather(record):
             record.call = None
             if record.command.merger != NULL:
                 self._ask_for_kernel(record)
+            record.command.is_held.store(True, memory_order_relaxed)
             self._gather(record)
+            event = new_event(self, record)  # only now, as the device may be waiting for that launch
         else:
             record.command.merger = NULL
-            event = self._call(record, event)
+            event = self._call(record, new_event(self, record))
         for operand in record.command.operands:
             (<Memory>operand.memory).is_used = True
         self.commands += 1
