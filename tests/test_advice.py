@@ -10,17 +10,18 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clsched
 from benchmarks import advice as cases
 from benchmarks.harness import Bench
+from clsched._core.access import END
 from clsched._profile import remedies
 from clsched._profile.loop import find_loop
 from clsched._profile.profile import Profile
-from clsched._profile.trace import WaitRecord
-from tests.helpers import ROOT, N, build, cli
+from clsched._profile.trace import UseRecord, WaitRecord
+from tests.helpers import ROOT, N, build, cli, python
 from tests.test_profile import made_up
 
 # For each untuned program: the commands in a tick, what limits it on the H200, and its advice there by line.
@@ -291,3 +292,43 @@ def test_compare_prints_one_ratio_and_passes_skip_and_limit_on(app, tmp_path):
     assert "20 commands on " in text and "The first 5 commands were skipped" in text and "15 later commands" in text
     assert "Warning" not in text and len(re.findall(r"\dx\b", text.partition("measured on one lane")[2])) == 1
     assert " for a tick, " in text
+
+
+def test_an_installed_program_gets_its_own_lines_and_none_of_the_launchers(app, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    app("lab.put(lab.buffer(), 1)").rename(tmp_path / "site-packages" / "installed.py")
+    (tmp_path / "clsched-script").write_text("from clsched._cli.main import main\nmain()")
+    python(tmp_path / "clsched-script", "profile", "-m", "installed", cwd=tmp_path / "site-packages")
+    (command,) = clsched.load_profile(tmp_path / "site-packages" / "clsched-trace.json")._trace.commands
+    assert "helpers.py:" in command.line and not command.caller.startswith(str(tmp_path / "clsched-script"))
+
+
+MOMENTS = st.sampled_from([0.0, 1e-6, 3e-4, 2.0])
+USES = st.builds(
+    UseRecord, st.sampled_from("ab"), st.integers(0, 3), st.sampled_from([0, 8]), st.sampled_from([8, END]),
+    st.sampled_from(["read", "write", "read_write"]), st.sampled_from(["source", "unknown"]),
+)  # fmt: skip
+FIELDS = st.fixed_dictionaries({}, optional={
+    "name": st.sampled_from(["k", "upload", "download"]), "is_kernel": st.booleans(), "queue": st.integers(0, 1),
+    "size": st.sampled_from([0, 4, 1 << 24]), "is_pageable": st.booleans(), "held": MOMENTS,
+    "uses": st.lists(USES, max_size=3).map(tuple),
+    "fence": st.just("why"), "kind": st.integers(0, 2), "merge_limit": st.just("why"), "values": st.none(),
+})  # fmt: skip
+WAITS = st.sampled_from([None, None, "waits", "makes a blocking copy", "drops a copy's event", "reads queue.int_ptr"])
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(MOMENTS, st.none() | MOMENTS, FIELDS, WAITS), max_size=5), st.integers(1, 12), st.booleans())
+def test_any_trace_has_a_summary_with_finite_figures(tick, ticks, is_exposed):
+    commands, waits, now = [], [], 0.0
+    for gap, length, fields, what in tick * ticks:
+        now += gap
+        commands.append(
+            (*((None, None) if length is None else (now, now + length)), [], [], {"submitted": now, **fields})
+        )
+        if what:
+            waits.append(WaitRecord(0, len(commands), what, now, now + gap, "app.py:2"))
+    trace = made_up(*commands, waits=waits)._trace
+    queues = [trace.queues[0]._replace(is_exposed=is_exposed), trace.queues[0]._replace(is_gpu=False, lanes=4)]
+    summary = Profile(trace._replace(queues=queues)).summary()
+    assert not re.search(r"\b(nan|inf)|-\d", str(summary)) and all(advice.seconds >= 0 for advice in summary.advice)

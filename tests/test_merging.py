@@ -493,3 +493,13 @@ def test_a_program_may_end_in_the_middle_of_a_build(tmp_path):
     (tmp_path / "loop.py").write_text(LOOP.replace("BUILDER.wait()", "if BUILDER._workshop and done > 3000: break"))
     done = cli("run", tmp_path / "loop.py", 10**6, env={"CLSCHED_CACHE_DIR": str(tmp_path), "PYTHONWARNINGS": "ignore"})
     assert done.stderr == ""
+
+
+def test_a_build_that_is_dropped_at_exit_is_not_logged_as_a_failure(tmp_path, needs_pocl):
+    logs = "import logging, sys; logging.getLogger('clsched').setLevel('INFO'); logging.basicConfig(stream=sys.stdout)"
+    (tmp_path / "loop.py").write_text(
+        logs + LOOP.replace("BUILDER.wait()", "if getattr(BUILDER._workshop, '_child', 0): break")
+    )
+    assert (
+        "cannot merge" not in cli("run", tmp_path / "loop.py", 10**6, env={"CLSCHED_CACHE_DIR": str(tmp_path)}).stdout
+    )

@@ -53,6 +53,8 @@ class Recorder(Log, Watcher):
 
     def switched(self) -> None:
         self.needs_times = self.is_recording
+        if not self.is_recording:
+            self._listening.close()
         for engine in list(self.engines):
             engine.heed_watchers()
             (self._before if self.is_recording else self._after)[engine] = engine.statistics()

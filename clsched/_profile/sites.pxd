@@ -5,6 +5,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from libcpp.unordered_map cimport unordered_map
 
 cdef enum Role:  # of a piece of Python code
+    LAUNCHER  # it starts the program, so all that called it is ours
     PLUMBING  # clsched's or pyopencl's
     WRAPPER  # a small function, or generated code
     LIBRARY  # installed, or Python's own

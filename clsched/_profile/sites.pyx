@@ -35,7 +35,7 @@ INSTALLED = tuple(
 cdef Role _classify(object code) except *:
     file = code.co_filename
     if is_plumbing(file):
-        return PLUMBING
+        return LAUNCHER if file.endswith(os.path.join("_cli", "launcher.py")) else PLUMBING
     if file.startswith("<") and not file.startswith(("<stdin", "<ipython", "<python-input")):
         return WRAPPER
     last = max([line or 0 for _, _, line in code.co_lines()], default=0)
@@ -81,6 +81,8 @@ cdef class Sites:
             if best == PROGRAM or (above := _back(above)) is None:
                 break
             role = self._role(above)
+            if role == LAUNCHER:
+                break
             if role > max(best, WRAPPER):
                 caller, best = above, role
 

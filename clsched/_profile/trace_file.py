@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from clsched._core.access import END
 from clsched._errors import Error
 from clsched._files import version_fault, write_atomically
 from clsched._profile.orderings import Dependencies
@@ -174,7 +175,7 @@ def _expect(value: Any, kind: Any) -> Any:
         value = float(value)
     if kind is int and type(value) is float and value.is_integer():  # or rounded 2**64 through a double
         value = int(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)) or (kind is int and value < 0):
+    if type(value) is not kind or (kind is float and not abs(value) <= END) or (kind is int and not 0 <= value <= END):
         raise ValueError(f"{str(value)[:40]!r} stands where a {kind.__name__} belongs")
     return value
 
