@@ -21,6 +21,7 @@ from clsched._profile import remedies
 from clsched._profile.loop import find_loop
 from clsched._profile.profile import Profile
 from clsched._profile.trace import UseRecord, WaitRecord
+from examples.cholesky import Cholesky
 from tests.helpers import ROOT, N, build, cli, python
 from tests.test_profile import made_up
 
@@ -332,3 +333,19 @@ def test_any_trace_has_a_summary_with_finite_figures(tick, ticks, is_exposed):
     queues = [trace.queues[0]._replace(is_exposed=is_exposed), trace.queues[0]._replace(is_gpu=False, lanes=4)]
     summary = Profile(trace._replace(queues=queues)).summary()
     assert not re.search(r"\b(nan|inf)|-\d", str(summary)) and all(advice.seconds >= 0 for advice in summary.advice)
+
+
+def test_one_update_of_a_tiled_factorisation_is_no_tick(queue):
+    problem = Cholesky(queue)
+    with clsched.profile() as profile:
+        problem.step()
+    assert profile.summary().tick is None
+    with clsched.profile() as profile:
+        for _ in range(3):
+            problem.step()
+    assert profile.summary().tick.commands == 221
+
+
+def test_ticks_that_end_in_bursts_have_their_true_pace():
+    summary = made_up(*((n // 4, n // 4 + 1, [], [1 + n], {}) for n in range(400))).summary()
+    assert (summary.tick.commands, summary.tick.seconds) == (1, 0.25)

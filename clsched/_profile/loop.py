@@ -20,7 +20,7 @@ _FEWEST_TICKS = 3
 _FEWEST_COMMANDS = 8  # in all ticks
 _LEAST_COVER = 0.5  # of the commands, for there to be a main loop
 _NEARLY = 0.9  # of the most that any tick covers
-_STRAY_USES = 0.05  # of a whole tick's, on buffers that other ticks leave out
+_FEW_STRAYS, _MOST_STRAYS = 0.05, 0.35  # of a tick's uses
 _GUESSES = 10
 
 Numbers = NDArray[np.int64]
@@ -44,17 +44,16 @@ def find_loop(commands: list[CommandRecord]) -> Loop | None:
     if len(commands) < _FEWEST_COMMANDS:
         return None
     sequence = _Sequence(commands)
-    found: list[tuple[Loop, bool]] = []
+    whole: list[Loop] = []
+    nearly_whole: list[Loop] = []  # as where a loop keeps a history in a long ring of buffers
     for period in sequence.likely_periods():
-        if any(
-            is_whole and loop.covered >= _NEARLY * len(commands) and period >= 2 * loop.period
-            for loop, is_whole in found
-        ):
+        if any(loop.covered >= _NEARLY * len(commands) and period >= 2 * loop.period for loop in whole):
             break
         loop = sequence.ticks(period)
-        if len(loop.starts) >= _FEWEST_TICKS and loop.covered >= max(_LEAST_COVER * len(commands), _FEWEST_COMMANDS):
-            found.append((loop, sequence.is_whole(loop)))
-    loops = [loop for loop, is_whole in found if is_whole] or [loop for loop, _ in found]
+        is_enough = loop.covered >= max(_LEAST_COVER * len(commands), _FEWEST_COMMANDS, _FEWEST_TICKS * period)
+        if is_enough and (strays := sequence.strays(loop)) <= _MOST_STRAYS:
+            (whole if strays <= _FEW_STRAYS else nearly_whole).append(loop)
+    loops = whole or nearly_whole
     if not loops:
         return None
     most = max(loop.covered for loop in loops)
@@ -89,7 +88,7 @@ class _Sequence:
     def __init__(self, commands: list[CommandRecord]) -> None:
         uses = [[buffer_of(use) for use in command.uses if use.storage] for command in commands]
         self.calls = _numbered(
-            (c.name, c.kernel, c.queue, c.line, c.caller, len(own)) for c, own in zip(commands, uses, strict=True)
+            (c.name, c.kernel, c.line, c.caller, len(own)) for c, own in zip(commands, uses, strict=True)
         )
         self.text = "".join(map(chr, self.calls.tolist()))
         self.first_use = np.cumsum([0, *map(len, uses)])
@@ -134,12 +133,13 @@ class _Sequence:
         count = self.first_use[loop.starts[0] + loop.period] - self.first_use[loop.starts[0]]
         return self.first_use[list(loop.starts)][:, None] + np.arange(count)
 
-    def is_whole(self, loop: Loop) -> bool:
+    def strays(self, loop: Loop) -> float:
+        """The part of the uses whose buffers some ticks leave out, and later ones come back to."""
         places = self._places(loop)
         buffers, ticks = self.buffers[places].ravel(), np.repeat(np.arange(len(places)), places.shape[1])
         previous = _previous(buffers)
         come_back = buffers[(previous >= 0) & (ticks - ticks[previous] > 1)]
-        return bool(np.isin(buffers, come_back).sum() <= _STRAY_USES * len(buffers))
+        return int(np.isin(buffers, come_back).sum()) / max(len(buffers), 1)
 
 
 def _scrambled(values: Numbers) -> Numbers:

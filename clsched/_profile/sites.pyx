@@ -25,6 +25,7 @@ cdef extern from "frameobject.h":
 cdef int SMALL = 8  # lines of a wrapper
 cdef int MOST_FRAMES = 32  # above the call, to find the program's own
 
+COMMANDS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_cli", "")
 INSTALLED = tuple(
     os.path.join(folder, "")
     for folder in (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), site.getusersitepackages())
@@ -34,8 +35,10 @@ INSTALLED = tuple(
 
 cdef Role _classify(object code) except *:
     file = code.co_filename
-    if is_plumbing(file):
-        return LAUNCHER if file.endswith(os.path.join("_cli", "launcher.py")) else PLUMBING
+    if file == os.path.join(COMMANDS, "launcher.py"):
+        return LAUNCHER
+    if is_plumbing(file) and not file.startswith(COMMANDS):  # the demo is a program like any other
+        return PLUMBING
     if file.startswith("<") and not file.startswith(("<stdin", "<ipython", "<python-input")):
         return WRAPPER
     last = max([line or 0 for _, _, line in code.co_lines()], default=0)

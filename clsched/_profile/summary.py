@@ -20,6 +20,8 @@ from clsched._profile.trace import IN_NATIVE, UNTIMED, Trace, place, titles
 from clsched._profile.typical import part_filled
 from clsched._profile.verdict import verdict
 
+_BURST = 32  # ticks
+
 
 class Row(NamedTuple):
     name: str
@@ -138,20 +140,22 @@ def _limits(trace: Trace, total: float, critical_path: float) -> Iterable[str]:
         yield f"the host took {duration(launching)} to submit the commands, its waits included"
 
 
-def _tick(whole: Model, loop: Loop, sample: Model | None) -> TickSummary:
+def _tick(whole: Model, loop: Loop, sample: Model | None, began: float) -> TickSummary:
     """`sample` is None if the times are lost. Barriers are weighed in one tick, with its median times."""
     commands = whole.commands
     moments = [command.submitted if sample is None else command.end or command.submitted for command in commands]
     ends = list(itertools.accumulate((max(moments[start : start + loop.period]) for start in loop.starts), max))
-    seconds = statistics.median_low(later - earlier for earlier, later in itertools.pairwise(ends))
-    outside = max(max(moments) - len(loop.starts) * seconds, 0.0)
+    # Ticks that overlap each other end in bursts, so several are timed together.
+    stride = min(_BURST, len(ends) // 2) if len(set(ends)) < 0.9 * len(ends) else 1
+    seconds = statistics.median_low((ends[at] - ends[at - stride]) / stride for at in range(stride, len(ends)))
+    outside = max(max(moments) - began - len(loop.starts) * seconds, 0.0)
     if sample is None:
         return TickSummary(loop.period, len(loop.starts), seconds, None, loop.period, outside, ())
     ticks = len(sample.steps) / loop.period
     steps = sample.part(0, loop.period).steps
     typical = Trace(whole.queues, [step.command._replace(start=0.0, end=step.length) for step in steps], [], 0)
     return TickSummary(
-        loop.period, len(loop.starts), seconds, sample.estimate.seconds / ticks,
+        loop.period, len(loop.starts), seconds, min(sample.estimate.seconds / ticks, seconds),
         max(round(len(set(sample.leaders)) / ticks), 1), outside, tuple(Dependencies(typical).orderings()),
     )  # fmt: skip
 
@@ -185,7 +189,7 @@ def summarise(dependencies: Dependencies) -> Summary:
         devices=tuple(dict.fromkeys(printable(q.device) for n, q in enumerate(queues) if n in used or not used)),
         commands=len(commands),
         verdict=line,
-        tick=loop and _tick(whole, loop, sample),
+        tick=loop and _tick(whole, loop, sample, commands[0].submitted if trace.skipped else 0.0),
         kernels=_rows(whole, names, of_kernels=True),
         transfers=_rows(whole, names, of_kernels=False),
         span=span,

@@ -72,7 +72,7 @@ def _kept_on_device(reads: list[Pause], model: Model) -> Model:
     downloads = {wait.before - 1 for wait, _ in reads}
     model = model.without(reads)
     steps = [
-        Step(step.command._replace(uses=()), 0.0, 0.0, is_needed=False) if at in downloads else step
+        Step(step.command._replace(uses=(), is_pageable=False), 0.0, 0.0, is_needed=False) if at in downloads else step
         for at, step in enumerate(model.steps)
     ]
     return attrs.evolve(model, steps=steps)
