@@ -483,28 +483,3 @@ def test_the_window_is_bounded_behind_a_user_event(lab, counter, needs_pocl):
         most = max(most, flight.newest - flight.submitted)
     gate.set_status(0)
     assert most <= 2048 and counter.is_right()
-
-
-def test_a_scalar_that_is_the_same_object_as_last_time_counts_as_it_is_now(lab):
-    put, a, seen = lab.kernel("put"), lab.buffer(), []
-
-    def launch(value):
-        put(lab.queue, (1,), None, a, value, np.uint32(0))
-        seen.append(lab.value(a))
-
-    changing, parameter, one = np.array(1, np.int32), clsched.Parameter(np.int32(3)), np.float32(1)
-    launch(changing)
-    changing[...] = 2
-    launch(changing)
-    launch(parameter)
-    plain = parameter.value
-    launch(plain)
-    parameter.value = 4
-    cl.enqueue_nd_range_kernel(lab.queue, put, (1,), None)  # the Parameter is no longer bound
-    seen.append(lab.value(a))
-    launch(one)
-    put.set_scalar_arg_dtypes([None, np.float32, np.uint32])
-    launch(five := 5)
-    put.set_scalar_arg_dtypes([None, np.int32, np.uint32])
-    launch(five)
-    assert seen == [1, 2, 3, 3, 3, one.view(np.int32), np.float32(5).view(np.int32), 5]

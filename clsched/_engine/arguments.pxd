@@ -25,8 +25,7 @@ cdef class Argument:
     cdef object mark  # the Access that a mark claims for `span`, or None
     cdef Span span
     cdef object source  # the Parameter, sampler or other object that it came from, or None
-    cdef object number  # the immutable one that it came from, or None
-    cdef bytes type_char  # how that or a Parameter is converted; see `assign`
+    cdef bytes type_char  # how a Parameter is converted; see `assign`
 
     cdef void reset(self, Sort sort) noexcept
     cdef object detail(self)

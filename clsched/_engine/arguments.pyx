@@ -21,7 +21,6 @@ from clsched._memory.memory cimport SVM, describe
 
 import time
 
-import numpy as np
 import pyopencl as cl
 
 from clsched._driver import calls
@@ -32,7 +31,7 @@ cdef extern from "Python.h":
     Py_ssize_t PyNumber_AsSsize_t(object number, PyObject *overflow) except? -1
 
 cdef enum Category:
-    IS_BYTES, IS_NUMBER, IS_MEMORY, IS_MARK, IS_PARAMETER, IS_NONE, IS_LOCAL, IS_SAMPLER, IS_OTHER
+    IS_BYTES, IS_MEMORY, IS_MARK, IS_PARAMETER, IS_NONE, IS_LOCAL, IS_SAMPLER, IS_OTHER
 
 cdef union Number:
     char as_char
@@ -56,7 +55,6 @@ cdef inline Category _category(object value) except? IS_OTHER:
         found = IS_BYTES
         for classes, category in (
             ((cl.MemoryObjectHolder, calls.SVMPointer), IS_MEMORY),
-            ((int, float, np.number), IS_NUMBER),
             (Mark, IS_MARK),
             (Parameter, IS_PARAMETER),
             (type(None), IS_NONE),
@@ -76,8 +74,8 @@ cdef class Argument:
         self.sort = sort
         if self.memory is not None:
             self.memory = None
-        if self.mark is not None or self.source is not None or self.number is not None:
-            self.mark, self.type_char, self.source, self.number = None, None, None, None
+        if self.mark is not None or self.source is not None:
+            self.mark, self.type_char, self.source = None, None, None
 
     cdef object detail(self):
         """As `details.Launch` has it."""
@@ -212,7 +210,7 @@ cdef Argument _set_object(Binding binding, Py_ssize_t index, Category category, 
     cdef Argument argument = None
     cdef Memory memory
     cdef size_t handle = 0
-    if category == IS_BYTES or category == IS_NUMBER:
+    if category == IS_BYTES:
         return _set_bytes(binding, index, value)
     if category == IS_MEMORY:
         memory = describe(value)
@@ -292,20 +290,8 @@ def set_numbers(kernel, tuple items):
         assign(binding, kernel, items[at], items[at + 1], items[at + 2])
 
 
-cdef inline bint _set_again(Binding binding, Py_ssize_t index, bytes type_char, object value) noexcept:
-    """A number is often the same object as last time, and needs no converting. The driver is told all the same."""
-    if value is None or not 0 <= index < len(binding.arguments):
-        return False
-    cdef Argument argument = <Argument>binding.arguments[index]
-    if argument.number is not value or argument.type_char is not type_char or argument.source is not None:
-        return False
-    return not driver.clSetKernelArg(binding.kernel, index, argument.value.size(), argument.value.data())
-
-
 cdef int assign(Binding binding, object kernel, Py_ssize_t index, bytes type_char, object value) except -1:
     """Set one argument: as whatever it is if `type_char` is None, as its bytes if that is "V", else as that number."""
-    if _set_again(binding, index, type_char, value):
-        return 0
     cdef Argument argument
     cdef Category category = _category(value)
     if category == IS_PARAMETER:
@@ -328,7 +314,4 @@ cdef int assign(Binding binding, object kernel, Py_ssize_t index, bytes type_cha
         calls.set_numbers(kernel, (index, type_char, value))
         if _set_number(binding, index, type_char, int(value)) is None:  # it truncates what is no whole number
             (<Argument>binding.arguments[index]).reset(UNSEEN)
-    if category == IS_NUMBER and (<Argument>binding.arguments[index]).sort == VALUE:
-        argument = binding.arguments[index]
-        argument.number, argument.type_char = value, type_char
     return 0
