@@ -18,7 +18,7 @@ from clsched._core.access import END
 from clsched._profile import recorder
 from clsched._profile.api import part_profile
 from clsched._profile.profile import Profile
-from clsched._profile.trace import CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
+from clsched._profile.trace import UNTIMED, CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
 from tests.helpers import Lab, N, Submitted, build, cli, script
 
 VERSION_1 = Path(__file__).with_name("trace-v1.json")
@@ -337,3 +337,13 @@ def test_barriers_cost_nothing_unless_some_are_false(commands):
 def test_a_needed_barrier_that_also_holds_up_other_work_is_false():
     summary = made_up((0, 5, [], [1], {}), (0, 1, [], [2], {}), (1, 6, [2], [3], {})).summary()
     assert summary.orderings[1][1:] == (10, 1, 4)
+
+
+def test_a_marker_that_the_driver_did_not_time_is_placed_behind_all_before_it():
+    untimed = {"lost": UNTIMED, "is_kernel": False, "name": "marker"}
+    commands = made_up(
+        (0, 5, [], [1], {}), (0, 1, [], [2], {}), (None, None, [], [], untimed),
+        (None, None, [], [], untimed | {"submitted": 7}), (None, None, [], [1], {"lost": UNTIMED}),
+    )._trace.commands  # fmt: skip
+    placed = [(command.start, command.end, command.lost) for command in recorder.with_markers_placed(commands)]
+    assert placed[2:] == [(5, 5, None), (7, 7, None), (None, None, UNTIMED)]

@@ -89,10 +89,9 @@ cdef uint64_t _digest_of_transfer(dict arguments) except? 0:
 
 
 cdef void _read_times(Row *row) noexcept:
-    row.end = time_of(row.event, PROFILING_END)
-    row.start = time_of(row.event, PROFILING_START) or row.end  # a driver may give a marker no start
+    row.start, row.end = time_of(row.event, PROFILING_START), time_of(row.event, PROFILING_END)
     row.queued = time_of(row.event, PROFILING_QUEUED) if row.ties_clocks else 0
-    row.loss = NONE if row.end else FAILED if status_of(row.event) else UNTIMED
+    row.loss = NONE if row.start and row.end else FAILED if status_of(row.event) else UNTIMED
     driver.clReleaseEvent(row.event)
     row.event = NULL
 

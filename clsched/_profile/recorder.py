@@ -9,7 +9,7 @@ import os
 import statistics
 import sys
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 import pyopencl as cl
 
@@ -24,7 +24,16 @@ from clsched._memory import allocations
 from clsched._memory.memory import HOST, Kind, Memory
 from clsched._profile import merging
 from clsched._profile.log import Entry, Log
-from clsched._profile.trace import BLOCKS, MAX_COMMANDS, CommandRecord, QueueRecord, Trace, UseRecord, WaitRecord
+from clsched._profile.trace import (
+    BLOCKS,
+    MAX_COMMANDS,
+    UNTIMED,
+    CommandRecord,
+    QueueRecord,
+    Trace,
+    UseRecord,
+    WaitRecord,
+)
 
 _HOST_DATA = cl.mem_flags.COPY_HOST_PTR | cl.mem_flags.USE_HOST_PTR
 
@@ -87,7 +96,7 @@ class Recorder(Log, Watcher):
         positions: list[dict[int, int]] = [{} for _ in self.engines]  # by queue and by the engine's number
         for position, entry in enumerate(entries):
             positions[entry.queue][entry.number] = position
-        commands, waits = self._commands(entries, positions), self._waits(entries, positions)
+        commands, waits = with_markers_placed(self._commands(entries, positions)), self._waits(entries, positions)
         skipped, program = min(self.skip, self.seen), os.path.basename(next(iter(getattr(sys, "argv", ())), ""))
         return Trace(self._queues, list(commands), list(waits), self.seen - skipped - len(entries), skipped, program)
 
@@ -141,6 +150,17 @@ class Recorder(Log, Watcher):
             if what == BLOCKS and until:  # the driver's call blocked too
                 start = entries[until - 1].called
             yield WaitRecord(queue, before, what, start, end, *self.sites.places[site], until)
+
+
+def with_markers_placed(commands: Iterable[CommandRecord]) -> Iterator[CommandRecord]:
+    """NVIDIA gives some markers and barriers no times. Each ended as soon as all before it on its queue had."""
+    ends: defaultdict[int, float] = defaultdict(float)
+    for command in commands:
+        if command.lost == UNTIMED and command.name in ("marker", "barrier") and not command.is_kernel:
+            moment = max(ends[command.queue], command.submitted)
+            command = command._replace(start=moment, end=moment, lost=None)
+        ends[command.queue] = max(ends[command.queue], command.end or 0.0)
+        yield command
 
 
 class _Numbers(dict[Hashable, int]):
