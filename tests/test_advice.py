@@ -349,3 +349,13 @@ def test_one_update_of_a_tiled_factorisation_is_no_tick(queue):
 def test_ticks_that_end_in_bursts_have_their_true_pace():
     summary = made_up(*((n // 4, n // 4 + 1, [], [1 + n], {}) for n in range(400))).summary()
     assert (summary.tick.commands, summary.tick.seconds) == (1, 0.25)
+
+
+def test_an_unknown_input_that_orders_different_kernels_is_named_in_each():
+    def launch(n):
+        buffers = {"argument 0": 1, "argument 1": 2 + n % 2}
+        uses = tuple(UseRecord(label, key, 0, END, "read_write", "unknown") for label, key in buffers.items())
+        return n, n + 1, [], [], {"name": "ab"[n % 2], "uses": uses}
+
+    ((_, text),) = said(made_up(*map(launch, range(20))))
+    assert text.startswith("argument 0 of a and argument 0 of b are of unknown access")

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from clsched._profile.loop import Loop, buffer_of
 from clsched._profile.model import Model, Step
-from clsched._profile.trace import EXPOSES, WAITS, CommandRecord, Trace, WaitRecord
+from clsched._profile.trace import EXPOSES, WAITS, CommandRecord, Trace, UseRecord, WaitRecord
 
 _MOST_TRIED = 4  # of each sort
 _PAGEABLE_MATTERS = 1 << 18  # bytes
@@ -19,6 +19,8 @@ _PINNED_BYTE = 1 / 25e9  # seconds
 _REPLAYED = 1.6  # times as long as the queue holds the caller for a deferred launch, whatever the host's speed
 _MOST_REPLAYED = 4e-6  # seconds
 _FEWEST_TO_CAPTURE = 8  # ticks; a capture runs two
+
+Argument = tuple[str, int, str]  # a kernel's name and number, and a label
 
 
 class Remedy(NamedTuple):
@@ -48,30 +50,40 @@ def for_orderings(model: Model) -> Iterator[Remedy]:
         text = f"{command.name} is a fence, which waits for all before it and holds up all after it: {command.fence}"
         yield Remedy(command, text, functools.partial(_changed, numbers, lambda c: c._replace(fence=None)))
 
-    def kernel(command: CommandRecord) -> Hashable:
-        return any(use.origin == "unknown" for use in command.uses) and (command.name, command.kernel)
-
-    for command, numbers in _commonest(model, kernel):
-        if shared := _shared_arguments([model.commands[number] for number in sorted(numbers)]):
-            are, they = ("are", "they are") if len(shared) > 1 else ("is", "it is")
-            text = (
-                f"{' and '.join(shared)} of {command.name} {are} of unknown access, which orders its launches; "
-                f"if {they} only read, say so with clsched.declare"
-            )
-            yield Remedy(command, text, functools.partial(_changed, numbers, functools.partial(_as_read, shared)))
-
-
-def _shared_arguments(launches: list[CommandRecord]) -> list[str]:
-    """The unknown ones that are likely inputs: with the fewest different buffers, where another has more."""
-    buffers = defaultdict(set)
-    for use in (use for launch in launches for use in launch.uses if use.origin == "unknown" or use.access != "read"):
-        buffers[use.label, use.origin].add(buffer_of(use))
-    counts = [len(found) for found in buffers.values()]
-    return [label for (label, origin), found in buffers.items() if origin == "unknown" and len(found) < max(counts)]
+    if inputs := _likely_inputs(model.commands):
+        names = list(dict.fromkeys(f"{label} of {name}" for name, _, label in inputs))
+        are, they = ("are", "they are") if len(names) > 1 else ("is", "it is")
+        text = (
+            f"{' and '.join(names[:_MOST_TRIED])} {are} of unknown access, which orders launches that share a buffer "
+            f"there; if {they} only read, say so with clsched.declare"
+        )
+        numbers = {at for at, c in enumerate(model.commands) if any(argument_of(c, use) in inputs for use in c.uses)}
+        change = functools.partial(_changed, numbers, functools.partial(_as_read, inputs))
+        yield Remedy(model.commands[min(numbers)], text, change)
 
 
-def _as_read(labels: list[str], command: CommandRecord) -> CommandRecord:
-    return command._replace(uses=tuple(u._replace(access="read") if u.label in labels else u for u in command.uses))
+def argument_of(command: CommandRecord, use: UseRecord) -> Argument:
+    return command.name, command.kernel, use.label
+
+
+def _likely_inputs(commands: list[CommandRecord]) -> list[Argument]:
+    """The unknown arguments whose buffers go with different other buffers, in kernels that have some other output."""
+    companies = defaultdict(set)
+    for command in commands:
+        for use in command.uses:
+            companies[buffer_of(use)].add(frozenset(map(buffer_of, command.uses)))
+    is_input: dict[Argument, bool] = {}
+    for command in commands:
+        for use in (use for use in command.uses if use.access != "read"):
+            is_shared = use.origin == "unknown" and len(companies[buffer_of(use)]) > 1
+            is_input[argument_of(command, use)] = is_shared and is_input.get(argument_of(command, use), True)
+    have_outputs = {argument[:2] for argument in is_input if not is_input[argument]}
+    return [argument for argument in is_input if is_input[argument] and argument[:2] in have_outputs]
+
+
+def _as_read(inputs: list[Argument], command: CommandRecord) -> CommandRecord:
+    uses = (use._replace(access="read") if argument_of(command, use) in inputs else use for use in command.uses)
+    return command._replace(uses=tuple(uses))
 
 
 def is_slow_copy(model: Model, command: CommandRecord) -> bool:

@@ -8,24 +8,18 @@ from collections.abc import Collection, Hashable, Iterator
 
 from clsched._profile.loop import Loop, buffer_of
 from clsched._profile.model import Model
-from clsched._profile.remedies import Remedy
+from clsched._profile.remedies import Argument, Remedy, argument_of
 from clsched._profile.trace import CommandRecord, UseRecord
 
 _MOST_TRIED = 6  # arguments
 _SHALLOWER = 0.75  # the most that may be left of the depth, for the reuse to count as its cause
-
-Argument = tuple[str, int, str]  # a kernel's name and number, and a label
-
-
-def _argument(command: CommandRecord, use: UseRecord) -> Argument:
-    return command.name, command.kernel, use.label
 
 
 def _fills_a_part(first: tuple[CommandRecord, UseRecord], second: tuple[CommandRecord, UseRecord]) -> bool:
     """Whether two uses in a row suggest that a write leaves some of the buffer as it was."""
     if first[0] is second[0]:  # one launch takes it twice
         return first[1].access != second[1].access
-    return "read" not in (first[1].access, second[1].access) and _argument(*first) != _argument(*second)
+    return "read" not in (first[1].access, second[1].access) and argument_of(*first) != argument_of(*second)
 
 
 def _candidates(model: Model) -> dict[Hashable, Argument]:
@@ -39,7 +33,7 @@ def _candidates(model: Model) -> dict[Hashable, Argument]:
         writes = [(command, use) for command, use in history if use.access != "read"]
         is_partial = any(itertools.starmap(_fills_a_part, itertools.pairwise(history)))
         if len(writes) > 1 and not is_partial and all(use.access == "write" for _, use in writes):
-            found[buffer] = _argument(*writes[0])
+            found[buffer] = argument_of(*writes[0])
     return found
 
 
@@ -71,7 +65,7 @@ def _serves_different_work(model: Model, buffers: Collection[Hashable]) -> set[H
     for command in model.commands:
         for use in command.uses:
             if use.storage and buffer_of(use) in buffers:
-                users[buffer_of(use), _argument(command, use)].add((command.values, *map(buffer_of, command.uses)))
+                users[buffer_of(use), argument_of(command, use)].add((command.values, *map(buffer_of, command.uses)))
     writers = Counter(buffer for buffer, _ in users)
     return {buffer for (buffer, _), found in users.items() if len(found) > 1 or writers[buffer] > 2}
 
