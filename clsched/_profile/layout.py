@@ -28,13 +28,13 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
 
-def _count(number: int, one: str, many: str = "") -> str:
+def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or f'{one}s'}"
 
 
 def as_text(summary: Summary) -> str:
     devices = ", ".join(summary.devices) or "no clsched queue"
-    opening = [f"{_count(summary.commands, 'command')} on {devices}: {summary.verdict}"]
+    opening = [f"{counted(summary.commands, 'command')} on {devices}: {summary.verdict}"]
     if summary.skipped:
         opening.append(f"The first {summary.skipped:,} commands were skipped.")
     if summary.beyond_limit:
@@ -66,10 +66,10 @@ def _advice(summary: Summary) -> Iterator[str]:
 
 def _tick(summary: Summary) -> Iterator[str]:
     if tick := summary.tick:
-        commands = _count(tick.commands, "command")
+        commands = counted(tick.commands, "command")
         yield f"a tick of {commands} repeats {tick.ticks:,} times, in a median of {duration(tick.seconds)}"
         if tick.unprofiled is not None:
-            launches = _count(tick.launches, "launch", "launches")
+            launches = counted(tick.launches, "launch", "launches")
             yield f"  estimated without a profile: {duration(tick.unprofiled)}, in {launches}"
         yield f"  set-up, builds, warm-up and pauses took {duration(tick.outside)} more"
     elif summary.has_times:
@@ -95,11 +95,12 @@ def _whole_run(summary: Summary) -> Iterator[str]:
         f"{summary.fences:,} fences"
     )
     if summary.lost:
-        yield f"{_count(summary.lost, 'command')} whose times were lost: {'; '.join(summary.lost_because)}"
+        yield f"{counted(summary.lost, 'command')} whose times were lost: {'; '.join(summary.lost_because)}"
 
 
 def _cells(row: Row, rate: str) -> tuple[str, ...]:
-    short = ", called from ".join(re.split(r"[\\/]", line)[-1] for line in row.place.split(", called from "))
+    line, caller = (re.split(r"[\\/]", path)[-1] for path in (row.line, row.caller))
+    short = place(row._replace(line=line, caller=caller))
     merged = f"{row.merged / row.commands:.0%}" if row.merged else "-"
     return row.name, f"{row.commands:,}", duration(row.seconds) if row.seconds else "-", rate, merged, short
 

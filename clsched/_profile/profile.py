@@ -14,7 +14,7 @@ from clsched._bulk import collector_paused
 from clsched._errors import BadValue, Error
 from clsched._files import write_atomically
 from clsched._profile import timeline, trace_file
-from clsched._profile.layout import printable
+from clsched._profile.layout import counted, printable
 from clsched._profile.orderings import Dependencies, describe_edge
 from clsched._profile.summary import Summary, summarise
 from clsched._profile.trace import Trace, place, titles
@@ -43,6 +43,13 @@ class Explanation:
         return self._text
 
 
+def _write(path: Path, text: str) -> None:
+    try:
+        write_atomically(path, text)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
+
+
 class Profile:
     """Made by `clsched.profile` or `clsched.load_profile`. Commands are numbered in submission order."""
 
@@ -58,7 +65,7 @@ class Profile:
         devices = ", ".join(dict.fromkeys(queue.device for queue in self._trace.queues))
         return printable(
             f"<clsched.Profile{program and f' of {program}'}: "
-            f"{count:,} command{'s' * (count != 1)}{devices and f' on {devices}'}>"
+            f"{counted(count, 'command')}{devices and f' on {devices}'}>"
         )
 
     def _repr_html_(self) -> str | None:
@@ -96,6 +103,10 @@ class Profile:
         with collector_paused():
             return summarise(self._dependencies)
 
+    @functools.cached_property
+    def _titles(self) -> list[str]:
+        return titles(self._dependencies.trace)
+
     def explain(self, a: int, b: int) -> Explanation:
         """Why one of two commands must follow the other."""
         import networkx as nx
@@ -108,10 +119,8 @@ class Profile:
                 )
         first, last = sorted((int(a), int(b)))
 
-        names = titles(trace)
-
         def title(number: int) -> str:
-            return f"{number} {names[number]} ({place(trace.commands[number])})"
+            return f"{number} {self._titles[number]} ({place(trace.commands[number])})"
 
         between: nx.DiGraph[int] = nx.DiGraph()
         between.add_nodes_from((first, last))
@@ -138,13 +147,10 @@ class Profile:
 
     def _save_trace(self, path: Path) -> None:
         with collector_paused():
-            trace_file.save(self._dependencies, path)
+            _write(path, trace_file.text(self._dependencies))
 
     def _save_timeline(self, path: Path) -> None:
-        try:
-            write_atomically(path, self._timeline())
-        except OSError as error:
-            raise Error(f"cannot write {path}: {error.strerror}") from error
+        _write(path, self._timeline())
 
     def _timeline(self) -> str:
         with collector_paused():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -144,8 +144,7 @@ def for_capture(trace: Trace, loop: Loop | None, model: Model) -> Iterator[Remed
         return
     for count, step in ((1, "the tick"), (2, "two ticks as one step, since they swap buffers,")):
         if _can_capture(trace, loop, count):
-            lines = Counter((command.line, command.caller) for command in model.commands)
-            where = next(c for c in model.commands if (c.line, c.caller) == lines.most_common(1)[0][0])
+            where, _ = next(_commonest(model, lambda command: (command.line, command.caller)))
             text = f"the device waits for this Python; capture {step} with queue.capture, and a replay skips it"
             yield Remedy(where, text, _replayed, least_gain=1.6)
             return

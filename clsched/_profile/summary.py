@@ -16,7 +16,7 @@ from clsched._profile.layout import duration, printable
 from clsched._profile.loop import Loop, find_loop
 from clsched._profile.model import Model
 from clsched._profile.orderings import Dependencies, Ordering
-from clsched._profile.trace import IN_NATIVE, UNTIMED, Trace, place, titles
+from clsched._profile.trace import IN_NATIVE, UNTIMED, Trace, titles
 from clsched._profile.typical import part_filled
 from clsched._profile.verdict import verdict
 
@@ -30,7 +30,8 @@ class Row(NamedTuple):
     bytes: int
     timed: int  # the commands that have times
     merged: int  # those that would share a launch
-    place: str  # the commonest
+    line: str  # the commonest, with its caller
+    caller: str
 
 
 class TickSummary(NamedTuple):
@@ -108,7 +109,7 @@ def _rows(model: Model, names: list[str], of_kernels: bool) -> tuple[Row, ...]:
             sum(command.size for command, _ in group if command.duration and not of_kernels),
             sum(command.start is not None for command, _ in group),
             sum(is_merged for _, is_merged in group),
-            Counter(place(command) for command, _ in group).most_common(1)[0][0],
+            *Counter((command.line, command.caller) for command, _ in group).most_common(1)[0][0],
         )
         for name, group in groups.items()
     )

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from clsched._profile.layout import counted
 from clsched._profile.orderings import Dependencies, describe_edge
 from clsched._profile.summary import Summary
 from clsched._profile.trace import UNTIMED, CommandRecord, WaitRecord, place, titles
@@ -106,7 +107,7 @@ def _facts(command: CommandRecord) -> Iterator[str]:
     if command.start is None:
         yield f"one of those without times because {command.lost or UNTIMED}"
     if command.is_kernel:
-        yield f"{command.size:,} work-item{'s' * (command.size != 1)}"
+        yield counted(command.size, "work-item")
     elif command.size:
         rate = f" at {command.size / command.duration / 1e9:.2f} GB/s" if command.duration else ""
         yield f"{command.size:,} bytes{rate}{', pageable host memory' if command.is_pageable else ''}"

@@ -13,7 +13,7 @@ from typing import Any
 
 from clsched._core.access import END
 from clsched._errors import Error
-from clsched._files import version_fault, write_atomically
+from clsched._files import version_fault
 from clsched._profile.orderings import Dependencies
 from clsched._profile.trace import AFTER_INT_PTR, EXPOSES, MAX_COMMANDS, UNTIMED, Trace, place, titles
 
@@ -23,16 +23,13 @@ MAX_BYTES = 1 << 30
 _ARROWS_PER_COMMAND = 8
 
 
-def save(dependencies: Dependencies, path: Path) -> None:
+def text(dependencies: Dependencies) -> str:
     document = {
         "clsched": {"format": FORMAT, "version": VERSION, **dependencies.trace._asdict()},
         "displayTimeUnit": "ns",
         "traceEvents": list(_events(dependencies)),
     }
-    try:
-        write_atomically(path, json.dumps(document, separators=(",", ":")))
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
+    return json.dumps(document, separators=(",", ":"))
 
 
 def _events(dependencies: Dependencies) -> Iterator[dict[str, Any]]:
