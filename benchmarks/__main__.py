@@ -15,13 +15,15 @@ import pyopencl as cl
 from benchmarks import targets
 from benchmarks.harness import Bench
 from clsched._cli import pocl
-from clsched._cli.common import best_device  # before the driver starts, or NVIDIA's gives clsched only 8 lanes
+from clsched._cli.common import best_device
 
 SUITES = [
     "shapes",
     "host",
     "programs",
     "untuned",
+    "outside",
+    "habits",
     "busy",
     "baselines",
     "transfers",
@@ -44,7 +46,7 @@ def parse_options():
         metavar="ROW",
         help="run only the rows whose names start so; a row's name is what comes before the colon in its figures",
     )
-    parser.add_argument("--rounds", type=int, metavar="N", help="runs of each side in untuned and busy; by default 3")
+    parser.add_argument("--rounds", type=int, metavar="N", help="runs of each side of a whole program; by default 3")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

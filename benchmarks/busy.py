@@ -32,5 +32,5 @@ def every_core_busy():
 
 
 def run(bench):
-    for program in untuned.PROGRAMS:
-        untuned.compare(bench, f"{program}, busy", program, every_core_busy, ("one queue", "clsched", "merging off"))
+    for program, path in untuned.PROGRAMS.items():
+        untuned.compare(bench, f"{program}, busy", path, every_core_busy, ("one queue", "clsched", "merging off"))

@@ -74,6 +74,8 @@ def run(bench):
         "on": turns.patched(_demo, lambda bench: clsched.CommandQueue(bench.context), clsched.profile),
     }
     turns.compare(bench, "profiled demo", sides, host.TURNS)
-    untuned.compare(bench, "profiled nr_rk4", "nr_rk4", contextlib.nullcontext, untuned.PROFILER_SIDES)
+    untuned.compare(
+        bench, "profiled nr_rk4", untuned.PROGRAMS["nr_rk4"], contextlib.nullcontext, untuned.PROFILER_SIDES
+    )
     for name in filter(bench.wants, SHAPES):
         _prediction(bench, name)

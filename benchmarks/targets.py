@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from benchmarks import outside
 from benchmarks.advice import CASES
 from benchmarks.graphs import SHAPES
+from benchmarks.habits import HABITS
 from benchmarks.programs import PROGRAMS as SMALL_PROGRAMS
 from benchmarks.shapes import EXAMPLES
 from benchmarks.untuned import PROGRAMS
@@ -46,6 +48,7 @@ SPEEDUPS = {  # the least gain over one queue of unpatched pyopencl
     "lbm_blocks": 2.5,
     "cg_multi_rhs": 1.2,
     **{f"{name}, busy": 0.9 for name in PROGRAMS},
+    **dict.fromkeys([*outside.PROGRAMS, *HABITS], 1),
 }
 
 TARGETS = [
@@ -55,7 +58,7 @@ TARGETS = [
         for row in (*SHAPES, *EXAMPLES)
     ),
     _ratio("sweep_gray_scott", "one queue", "lazy waits", low=6),
-    _ratio("tiny kernels", "one queue", "clsched", low=2, note="set for PoCL"),
+    _ratio("tiny kernels", "one queue", "clsched", low=2, note="on PoCL, with CLSCHED_MERGE=1"),
     _ratio("stencil, typed", "one queue", "replayed", low=6),
     *(_ratio(row, "CUDA graph", "clsched", low=0.9) for row in ("fan-out 200", "fan-out 60")),
     _ratio("demo", "CUDA graph", "replayed", low=0.9),

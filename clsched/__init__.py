@@ -1,14 +1,25 @@
-"""A drop-in pyopencl queue that overlaps independent commands and gives the same bits."""
+"""A drop-in pyopencl queue that overlaps independent commands and gives the same bits.
 
-from clsched._core.access import Access
-from clsched._errors import Error, Warning
-from clsched._intercept.api import Parameter, declare, kernel_access, pinned_empty, read, read_write, write
-from clsched._intercept.queue import CommandQueue, install
-from clsched._profile.api import load_profile, profile
-from clsched._profile.profile import Profile
-from clsched._replay.tick import Tick
+The names are imported when one is first used, so that `clsched run` can start a program before numpy is loaded.
+"""
+
+import sys as _sys
+
+from clsched import _environment, _imports  # noqa: F401
 
 __version__ = "0.1.0"
+
+_imports.IMPORTS.after_import("pyopencl", lambda: __import__("clsched._driver.handles"))
+
+_HOMES = {
+    "clsched._core.access": ["Access"],
+    "clsched._errors": ["Error", "Warning"],
+    "clsched._intercept.api": ["Parameter", "declare", "kernel_access", "pinned_empty", "read", "read_write", "write"],
+    "clsched._intercept.queue": ["CommandQueue", "install"],
+    "clsched._profile.api": ["load_profile", "profile"],
+    "clsched._profile.profile": ["Profile"],
+    "clsched._replay.tick": ["Tick"],
+}
 
 __all__ = [
     "Access",
@@ -28,3 +39,29 @@ __all__ = [
     "read_write",
     "write",
 ]
+
+TYPE_CHECKING = False  # `typing` itself might come from the working directory
+if TYPE_CHECKING:
+    from clsched._core.access import Access
+    from clsched._errors import Error, Warning
+    from clsched._intercept.api import Parameter, declare, kernel_access, pinned_empty, read, read_write, write
+    from clsched._intercept.queue import CommandQueue, install
+    from clsched._profile.api import load_profile, profile
+    from clsched._profile.profile import Profile
+    from clsched._replay.tick import Tick
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'clsched' has no attribute {name!r}")
+        __import__("pyopencl")  # a command may be waiting for that, to import the rest in its own way
+        for home, names in _HOMES.items():
+            __import__(home)
+            globals().update({each: getattr(_sys.modules[home], each) for each in names})
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import platformdirs
 
+from clsched._errors import Error
+
 
 def cache_dir() -> Path:
     return Path(os.environ.get("CLSCHED_CACHE_DIR") or platformdirs.user_cache_dir("clsched"))
@@ -16,6 +18,14 @@ def cache_dir() -> Path:
 
 def config_dir() -> Path:
     return Path(os.environ.get("CLSCHED_CONFIG_DIR") or platformdirs.user_config_dir("clsched"))
+
+
+def check_writable(path: Path) -> None:
+    """Before the work, so that none is lost."""
+    folder = path.absolute().parent
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        cause = "it is a folder" if path.is_dir() else f"{folder} is not a folder that can be written to"
+        raise Error(f"cannot write {path}: {cause}")
 
 
 def write_atomically(path: Path, text: str) -> None:

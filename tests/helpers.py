@@ -1,5 +1,6 @@
 """Kernels of known behaviour, and ways to ask what was ordered."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pyopencl as cl
 import clsched
 from clsched._engine import process
 from clsched._engine.watcher import Watcher
+from tests.fuzz.run import MergeAll
 
 ROOT = Path(__file__).parent.parent
 N = 256
@@ -98,6 +100,16 @@ class Submitted(Watcher):
                 graph.add_edge(tails[record.lane], record.number)
             tails[record.lane] = record.number
         return graph
+
+
+@contextlib.contextmanager
+def merging_all(queue):
+    watcher = MergeAll()
+    queue._clsched.watch(watcher)
+    try:
+        yield
+    finally:
+        queue._clsched.unwatch(watcher)
 
 
 def orders(first, second):

@@ -40,7 +40,7 @@ def test_random_programs_give_the_same_bits():
 
 
 def test_no_rule_has_lost_its_mark():
-    assert len(RULES) == 37 and {*REPLACEMENTS, *MAY_CRASH} <= RULES.keys()
+    assert len(RULES) == 39 and {*REPLACEMENTS, *MAY_CRASH} <= RULES.keys()
 
 
 @pytest.mark.usefixtures("needs_overlap")

@@ -4,11 +4,11 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
+from clsched._check.rounding import MergeAll
 from pyopencl import clmath, elementwise, reduction
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._check.rounding import MergeAll
 from clsched._driver import devices
 from clsched._intercept import arrays
 from tests.helpers import N, Submitted, orders, python

@@ -13,10 +13,13 @@ from pathlib import Path
 
 import pyopencl as cl
 
-PROGRAMS = ["nr_rk4", "sweep_gray_scott", "lbm_blocks", "cg_multi_rhs"]
+PROGRAMS = {
+    name: Path(__file__).with_name(f"{name}.py")
+    for name in ("nr_rk4", "sweep_gray_scott", "lbm_blocks", "cg_multi_rhs")
+}
 RUN = ["-m", "clsched", "run"]
 COLD = "clsched, first run"  # it finds no widened program on disk, nor in NVIDIA's cache
-LAZY = "lazy waits"  # only for the program that waits after each kernel
+LAZY = "lazy waits"
 # name: what goes between `python` and the program
 SIDES = {"one queue": [], "clsched": RUN, "merging off": [*RUN, "--no-merge"], COLD: RUN, LAZY: [*RUN, "--lazy-waits"]}
 TIMED = """
@@ -37,39 +40,47 @@ def _address(device):
     return f"{cl.get_platforms().index(device.platform)}:{device.platform.get_devices().index(device)}"
 
 
-def _run_once(bench, program, side):
-    """Give the microseconds per command and the hash."""
+def last_line(bench, path, side):
+    """Run a program one way, and give the last line that it prints."""
     environment = os.environ | {"PYOPENCL_CTX": _address(bench.device)}
     with tempfile.TemporaryDirectory() as empty:
         environment |= {"CLSCHED_CACHE_DIR": empty, "CUDA_CACHE_PATH": empty} if side == COLD else {}
         words = [word.format(folder=empty) for word in (SIDES | PROFILER_SIDES)[side]]
-        command = [sys.executable, *words, Path(__file__).with_name(f"{program}.py"), *["--small"] * bench.quick]
+        command = [sys.executable, *words, path, *["--small"] * bench.quick]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=TIMEOUT)
     if done.returncode:
-        raise RuntimeError(f"{program} failed as {side!r}:\n{done.stderr}")
-    _, seconds, commands, digest = done.stdout.splitlines()[-1].split()
-    return float(seconds) * 1e6 / int(commands), digest
+        raise RuntimeError(f"{path.stem} failed as {side!r}:\n{done.stderr}")
+    return done.stdout.splitlines()[-1]
 
 
-def compare(bench, row, program, surroundings, sides):
-    """Run the program each way in turns, every run inside `surroundings()`, and compare all the hashes."""
-    if not bench.wants(row):
-        return
-    samples, order = {side: [] for side in sides}, list(sides)
-    for side in [side for side in ("clsched", LAZY) if side in sides] * (0 if bench.quick else WARM_UPS):
-        _run_once(bench, program, side)
+def in_turns(bench, sides, run_once):
+    """What `run_once(side)` gave in each round, by side, after a warm-up."""
+    found, order = {side: [] for side in sides}, list(sides)
+    for _ in range(WARM_UPS if "clsched" in sides and not bench.quick else 0):
+        run_once("clsched")
+    if LAZY in sides and not bench.quick:  # more launches may merge
+        run_once(LAZY)
     for _ in range(bench.program_rounds or (1 if bench.quick else ROUNDS)):
         for side in order:
-            with surroundings():
-                microseconds, digest = _run_once(bench, program, side)
-            samples[side].append(microseconds)
-            bench.check(row, side, digest)
+            found[side].append(run_once(side))
         order.reverse()
-    for side in sides:
-        bench.record(f"{row}: {side}", samples[side], "us")
+    return found
+
+
+def compare(bench, row, path, surroundings, sides):
+    """Run the program each way in turns, every run inside `surroundings()`, and compare all the hashes."""
+
+    def run_once(side):
+        with surroundings():
+            _, seconds, commands, digest = last_line(bench, path, side).split()
+        bench.check(row, side, digest)
+        return float(seconds) * 1e6 / int(commands)
+
+    for side, samples in in_turns(bench, sides, run_once).items() if bench.wants(row) else ():
+        bench.record(f"{row}: {side}", samples, "us")
 
 
 def run(bench):
-    for program in PROGRAMS:
+    for program, path in PROGRAMS.items():
         sides = [side for side in SIDES if side != LAZY or program == "sweep_gray_scott"]
-        compare(bench, program, program, contextlib.nullcontext, sides)
+        compare(bench, program, path, contextlib.nullcontext, sides)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
+import weakref
 from collections import deque
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyopencl as cl
 from clsched._check.trial import Trial
 from clsched._core.plan import MAX_LANES
 from clsched._driver import calls
+from clsched._engine import process
 from clsched._engine.engine import Engine
 from clsched._engine.record import Record
 from clsched._engine.watcher import Watcher
@@ -26,9 +28,17 @@ class Check(Watcher):
         self.lanes = 1 if seed is None else MAX_LANES
         self.findings: dict[tuple[str, str, str], str] = {}  # by kernel, argument and line
         self.launches = 0
+        self.checkers: weakref.WeakSet[Checker] = weakref.WeakSet()
 
     def attached(self, engine: Engine) -> None:
         engine.watch(Checker(self, engine))
+
+    def conclude(self) -> bool:
+        """Read the last trials. Whether there are findings."""
+        for engine in process.engines():
+            process.quiesce(engine)
+            engine.flush()
+        return bool(self.findings)
 
 
 class Checker(Watcher):
@@ -46,8 +56,19 @@ class Checker(Watcher):
         self._held: list[tuple[Record, cl.UserEvent, Trial]] = []
         self._follows_join = False
         self._random = random.Random(check.seed)
+        check.checkers.add(self)
+
+    def _others(self) -> list[Checker]:
+        return [checker for checker in list(self._check.checkers) if checker is not self]
 
     def around(self, record: Record, call: Any) -> Any:
+        others = self._others()
+        for other in others:
+            for trial in list(other._trials):
+                trial.excuse(record)
+        if record.is_launch and not any(each._engine.flight.gates.unset_user_events() for each in (self, *others)):
+            for other in others:  # the fewer commands run beside a kernel, the fewer must be excused
+                process.quiesce(other._engine)
         if record.is_launch and not record.is_gated and not self._engine.loans:
             is_free, self._follows_join = self._is_free(), False
             return functools.partial(self._launch, record, call, user_line(), is_free)
@@ -71,6 +92,9 @@ class Checker(Watcher):
         try:
             calls.marker(lane, [*waits, start])
             trial = Trial(record, line, lane)
+            for other in self._others():
+                for unended in other._engine.flight.in_flight():
+                    trial.excuse(unended)
             event = call(lane, [])
             trial.finish(lane)
         except BaseException:

@@ -21,7 +21,6 @@ _ORIGINS = {
     "mark": "a mark at the call",
     "declare": "clsched.declare",
     "source": "the source analysis",
-    "flag": "the buffer's READ_ONLY flag",
 }
 _RETAINED = (Kind.BUFFER, Kind.IMAGE)
 
@@ -37,6 +36,10 @@ class Trial:
         # NVIDIA's driver blocks when a buffer in use is released, and a gated launch would never end.
         self._in_use = [calls.memory_from_handle(u.memory.handle) for u in uses if u.memory.kind in _RETAINED]
         self._before = [_copy(lane, use.memory) for use in self._claims]
+
+    def excuse(self, other: Record) -> None:
+        """A command on another queue may run between our two copies, and what it writes is not the kernel's doing."""
+        self._writes += [use for use in other.memory_uses if use.access is not Access.READ]
 
     def finish(self, lane: cl.CommandQueue) -> None:
         self._after = [_copy(lane, use.memory) for use in self._claims]

@@ -4,28 +4,17 @@ from __future__ import annotations
 
 import argparse
 import codecs
-import contextlib
 import sys
-import warnings
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import pyopencl as cl
-
-import clsched
 from clsched._cli import pocl
-from clsched._cli.common import best_device
 from clsched._cli.launcher import command_line, launch
 from clsched._cli.unscheduled import NO_SIGN, Witness
-from clsched._engine.launch import function_of
-from clsched._errors import Error, user_line
-from clsched._intercept import builds
-from clsched._intercept.patching import patch
-from clsched._kernels import programs
-from clsched._kernels.function import Function
-from clsched._kernels.widening import ways
-from clsched._kernels.widening.layout import CannotMerge
+from clsched._errors import Error
+
+if TYPE_CHECKING:
+    from clsched._cli.listing import Builds
 
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -40,31 +29,29 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _of_program(options: argparse.Namespace) -> int:
-    """Run it. The kernels are described at its end, so that its declarations show."""
     words = command_line(options)
     pocl.use_driver(fetch=False)
-    clsched.install()
     witness = Witness()
-    built: list[tuple[str, Function, cl.Device]] = []
 
-    def note(raw: Any) -> None:
-        with contextlib.suppress(cl.Error):  # it is only compiled, or a library
-            for kernel in raw.all_kernels():
-                built.append((user_line(), function_of(kernel), programs.program_of(kernel).devices[0]))
+    def begin() -> Builds:
+        from clsched._cli.listing import Builds
 
-    def report(_: int) -> None:
-        found = dict.fromkeys(_describe(function, device, f", built at {line}") for line, function, device in built)
+        return Builds()
+
+    def report(_: int, builds: Builds | None) -> None:
+        found = builds.descriptions() if builds else []
         for description in found:
             print(f"\n{description}")
         sys.stdout.flush()
         if not found:
             print(f"clsched access: the program built no kernels. {witness.causes() or NO_SIGN}", file=sys.stderr)
 
-    builds.on_build.append(note)
-    return launch(words, report)
+    return launch(words, begin, report)
 
 
 def _of_file(options: argparse.Namespace) -> int:
+    from clsched._cli.listing import of_source
+
     source = _read(options.source)
     for folder in options.includes:
         if not Path(folder).is_dir():
@@ -76,16 +63,7 @@ def _of_file(options: argparse.Namespace) -> int:
         flags.append(f"-cl-std={options.standard}")
 
     pocl.use_driver(fetch=False)
-    device = best_device()
-    patch()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(cl.Context([device]), source).build(flags)
-    except cl.Error as error:
-        raise Error(f"{options.source} does not compile:\n{error}") from error
-    functions = [function_of(kernel) for kernel in program.all_kernels()]
-    print("\n\n".join(_describe(function, device) for function in functions) or f"{options.source} has no kernels")
+    print("\n\n".join(of_source(options.source, source, flags)) or f"{options.source} has no kernels")
     return 0
 
 
@@ -105,34 +83,3 @@ def _read(path: Path) -> str:
     if "\0" in text:
         raise Error(f"{path} holds NUL bytes: it is not text, or is UTF-16 without a byte order mark")
     return text or "\n"
-
-
-def _describe(function: Function, device: cl.Device, origin: str = "") -> str:
-    lines = [f"kernel {function.name}{origin}"]
-    width = max((len(function.arguments[index].name) for index in function.memory), default=0)
-    for index in function.memory:
-        argument = function.arguments[index]
-        evidence = argument.evidence or "cannot tell"
-        evidence = f"declared; the source says: {evidence}" if index in function.declared else evidence
-        evidence += ", through a cast that drops const" if argument.casts_away_const else ""
-        lines.append(f"  {index:>2} {argument.name:<{width}}  {function.access(index).value:<10}  {evidence}")
-    if function.failure:
-        lines.append(f"  not analysed: {function.failure}")
-    if function.beyond:
-        lines.append(f"  a fence: it {function.beyond}")
-    else:
-        lines += _limits_to_merging(function, device)
-    return "\n".join(lines)
-
-
-def _limits_to_merging(function: Function, device: cl.Device) -> Iterator[str]:
-    try:
-        held_equal = ways.widener(function.subject, device).held_equal
-    except CannotMerge as reason:
-        yield f"  cannot merge: {reason}"
-        return
-    if held_equal:
-        names = ", ".join(function.arguments[index].name for index in held_equal)
-        yield f"  merges only with launches that have the same {names}, or it could round differently"
-    if function.subject.sees_groups:
-        yield "  merges only if it is given a group size, as it may be able to tell which the driver chose"

@@ -1,9 +1,8 @@
-"""What several commands need."""
+"""The device for commands that run kernels of their own."""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 import pyopencl as cl
 
@@ -26,11 +25,3 @@ def best_device() -> cl.Device:
     if not devices:
         raise Error(pocl.NO_DRIVER)
     return max(devices, key=lambda d: (bool(d.type & cl.device_type.GPU), not d.host_unified_memory))
-
-
-def check_writable(path: Path) -> None:
-    """Before the work, so that none is lost."""
-    folder = path.absolute().parent
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        cause = "it is a folder" if path.is_dir() else f"{folder} is not a folder that can be written to"
-        raise Error(f"cannot write {path}: {cause}")

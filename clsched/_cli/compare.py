@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import itertools
 import os
+import signal
 import stat
 import statistics
 import sys
@@ -18,6 +19,7 @@ from collections.abc import Iterator
 import attrs
 from tqdm import tqdm
 
+from clsched import _environment
 from clsched._cli import pocl
 from clsched._cli.launcher import command_line
 from clsched._cli.run import describe
@@ -36,7 +38,8 @@ _SIDES, _PLAIN_RUNS = ("on a plain queue", "under clsched"), ("in one run", "in 
 def main(options: argparse.Namespace) -> int:
     words = command_line(options)
     pocl.use_driver(fetch=False)
-    devices.restore_environment()
+    _environment.restore()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # which ends the run at hand too
     settings = Settings(options.lanes, options.merge, options.lazy_waits, options.children)
     comparison = _Comparison(settings, words, sys.stdin.buffer.read() if words[0] == "-" or _reads_a_file() else b"")
     with comparison.progress:
@@ -60,10 +63,10 @@ def _steps(full: Settings) -> dict[str, Settings]:
     if (full.lanes or devices.lanes_from_environment()) == 1:
         return steps | {"one lane": full}
     step = steps["cheaper launches"] = attrs.evolve(full, spreads=False, merge=False, lazy_waits=False)
-    if switch("lazy_waits", full.lazy_waits, False):
+    if switch("lazy_waits", full.lazy_waits):
         step = steps["lazy waits"] = attrs.evolve(step, lazy_waits=True)
     steps["lanes"] = attrs.evolve(step, spreads=True)
-    if switch("merge", full.merge, True):
+    if switch("merge", full.merge) is not False:
         steps["merging"] = full
     return steps
 

@@ -15,9 +15,10 @@ from tqdm import tqdm
 
 import clsched
 from clsched._cli import pocl
-from clsched._cli.common import best_device, check_writable
+from clsched._cli.common import best_device
 from clsched._cli.simulation import Simulation
 from clsched._engine.builder import BUILDER
+from clsched._files import check_writable
 
 _WARM_UP = 2  # ticks; a capture runs as many
 _BATCH = 7  # ticks between two waits
@@ -34,12 +35,12 @@ def main(options: argparse.Namespace) -> int:
     rows: list[tuple[str, float, Any]] = []
     with tqdm(total=3 * options.ticks, unit="tick", leave=False) as progress:
         for mode in ("plain", "eager", "replayed"):  # the plain run comes before anything is patched
-            simulation = Simulation.plume(context, options.size, options.species)
             queue: Any = (
                 cl.CommandQueue(context)
                 if mode == "plain"
                 else clsched.CommandQueue(context, lanes=options.lanes, merge=options.merge)
             )
+            simulation = Simulation.plume(context, options.size, options.species)
             name = "one in-order queue" if mode == "plain" else f"clsched, {queue.lanes} lanes"
             name = "clsched, replayed" if mode == "replayed" else name
             progress.set_description(name)

@@ -1,4 +1,4 @@
-"""`clsched doctor`: what each device is, what it really overlaps, how many lanes suit it, and whether it may merge."""
+"""`clsched doctor`: what each device is, what it really overlaps, and how many lanes suit it."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from clsched import _child
 from clsched._cli import pocl
 from clsched._cli.probes import PREFIX
 from clsched._driver import tuning
 from clsched._errors import Error
 
 _OVERLAPS = 1.25  # a speed-up that noise does not explain
-_ENOUGH_KERNELS = 20  # with the same bits, to switch merging on
 _VARIABLES = ("CUDA_DEVICE_MAX_CONNECTIONS", "GPU_MAX_HW_QUEUES", "CLSCHED_LANES", "CLSCHED_MERGE")
 _BUILD_FIX = (
     "The driver cannot compile a trivial kernel. Update it (old PoCL builds do not know new processors), and "
@@ -36,35 +36,21 @@ def main(options: argparse.Namespace) -> int:
             _save(devices)
         except OSError as error:
             raise Error(f"cannot write {tuning.path()}: {error.strerror}") from error
-    has_differed = any(device.get("merging", {}).get("different") for device in devices)
-    return int(has_differed or any("error" in part for part in (report, *report["platforms"], *devices)))
+    return int(any("error" in part for part in (report, *report["platforms"], *devices)))
 
 
 def _save(devices: list[dict[str, Any]]) -> None:
     """Only what would change something."""
-    news = []
     if lanes := {device["identity"]: device["recommended_lanes"] for device in devices if device.get("is_clear_gain")}:
         tuning.save_lanes(lanes)
-        news.append(f"Saved the lane counts in {tuning.path()}")
-    for device in devices:
-        if (verdict := _new_verdict(device)) is not None:
-            tuning.save_merging(device["identity"], device["driver"], verdict)
-            news.append(f"Switched merging {'on' if verdict else 'off'} for {device['name']} in {tuning.path()}")
-    nothing = "Nothing is saved: no lane count beats the present one by more than the noise."
-    print("\n".join(news) or nothing, file=sys.stderr)
-
-
-def _new_verdict(device: dict[str, Any]) -> bool | None:
-    """Whether merging keeps the bits, if the comparison says otherwise than the present setting."""
-    found = device.get("merging")
-    if not found or not (found["same"] >= _ENOUGH_KERNELS or found["different"]):
-        return None
-    return None if device["merges"] == (not found["different"]) else not found["different"]
+        print(f"Saved the lane counts in {tuning.path()}", file=sys.stderr)
+    else:
+        print("Nothing is saved: no lane count beats the present one by more than the noise.", file=sys.stderr)
 
 
 def _probe(arguments: list[int], timeout: int) -> list[dict[str, Any]]:
     """What a child found. If it crashed or hung, the last finding says so."""
-    command = [sys.executable, "-m", "clsched._cli.probes", *map(str, arguments)]
+    command = _child.command("clsched._cli.probes", *arguments)
     try:
         child = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=timeout)
         output, failure = child.stdout, None
@@ -95,10 +81,8 @@ def _examine(timeout: int) -> dict[str, Any]:
         if index is None:
             report |= finding
         elif "device" in finding:
-            address = [index, finding.pop("device")]
-            for arguments in (address, [*address, timeout // 2]):  # the second compares merging for so many seconds
-                for measured in () if "error" in finding else _probe(arguments, timeout):
-                    finding |= measured
+            for measured in _probe([index, finding.pop("device")], timeout):
+                finding |= measured
             if "BUILD" in finding.get("error", ""):
                 finding["fix"] = _BUILD_FIX
             report["platforms"][index]["devices"].append(finding)
@@ -144,6 +128,7 @@ def _facts(device: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "memory", f"{total:.1f} GiB, of which {largest:.1f} GiB in one allocation"
     yield "unified memory", "yes" if device["unified_memory"] else "no"
     yield "SVM", device["svm"]
+    yield "kernels merge", "by default" if device["merges"] else "only with merge=True"
     yield "out-of-order queue", "supported" if device["out_of_order"] else "not supported"
     if "out_of_order_speedup" in device:
         apart, sharing = device["out_of_order_speedup"], device["out_of_order_speedup_sharing"]
@@ -167,13 +152,3 @@ def _facts(device: dict[str, Any]) -> Iterator[tuple[str, object]]:
     if "recommended_lanes" in device:
         remark = "" if device["is_clear_gain"] else ", as now: no other count is faster by more than the noise"
         yield "recommended lanes", f"{device['recommended_lanes']}{remark}"
-    if found := device.get("merging"):
-        bits = f"{found['different']} DIFFER" if found["different"] else "all give the same bits"
-        count = found["same"] + found["different"]
-        yield "merged and single", f"{count} generated kernels; {bits}" if count else "no generated kernel merged"
-        setting, other = ("on", "off") if device["merges"] else ("off", "on")
-        if _new_verdict(device) is not None:
-            setting += f"; --save switches it {other}"
-        elif not (device["merges"] or found["different"]):
-            setting += f"; {_ENOUGH_KERNELS} kernels must agree, for which a longer --timeout may give time"
-        yield "merging of kernels", setting

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import atexit
 import builtins
+import functools
 import importlib.machinery
 import importlib.metadata
 import itertools
@@ -14,14 +15,19 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 import types
 import zipfile
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from clsched._errors import Error
+from clsched._imports import IMPORTS
+from clsched._status import fail_at_exit
+
+T = TypeVar("T")
 
 
 def command_line(options: argparse.Namespace) -> list[str]:
@@ -72,24 +78,34 @@ def _entry_point(name: str) -> importlib.metadata.EntryPoint | None:
     return next(iter(importlib.metadata.entry_points(group="console_scripts", name=name)), None)
 
 
-def launch(words: list[str], at_exit: Callable[[int], int | None]) -> int:
-    """The program's exit code. `at_exit` gets it after its threads and exit handlers, and may make a 0 a failure."""
+def launch(words: list[str], begin: Callable[[], T], at_exit: Callable[[int, T | None], int | None]) -> int:
+    """Gives the program's exit code.
+
+    `begin` is called when the program has imported pyopencl, so a command must not import that or numpy earlier.
+    `at_exit` comes after the program's threads and exit handlers. It gets the exit code, and what `begin` gave if
+    that was called, and may make a 0 a failure.
+    """
     code, parent = 0, os.getpid()
+    begun: list[T] = []
 
     def finish() -> None:
         if os.getpid() != parent:
             return
         try:
-            if failure := at_exit(code):
-                _flush()
+            with IMPORTS:
+                if failure := at_exit(code, begun[0] if begun else None):
+                    _flush()
         except BrokenPipeError:
             failure = stop_printing()
         if failure and not code:
-            os._exit(failure)  # an exit handler has no other way to set the code
+            fail_at_exit(failure)
 
     atexit.register(finish)
+    start = _prepare(words)
+    IMPORTS.after_import("pyopencl", IMPORTS.apart(lambda: begun.append(begin())))
+    IMPORTS.end()
     try:
-        _execute(words)
+        start()
     except SystemExit as request:
         code = 0 if request.code is None else request.code if isinstance(request.code, int) else 1
         raise
@@ -122,42 +138,42 @@ def _flush() -> None:
             stream.flush()
 
 
-def _execute(words: list[str]) -> None:
+def _prepare(words: list[str]) -> Callable[[], object]:
+    """Set `__main__`, the arguments and the path as `python` would, and give what runs the program."""
     main: Any = types.ModuleType("__main__")
-    main.__builtins__ = builtins
+    main.__builtins__, main.__loader__ = builtins, importlib.machinery.BuiltinImporter
     _replaced.append(sys.modules["__main__"])
     sys.modules["__main__"] = main
+    sys.orig_argv = [sys.executable, *subprocess._args_from_interpreter_flags(), *words]  # type: ignore[attr-defined]
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]
     if words[0] == "-m":
         sys.argv = ["-m", *words[2:]]
-        _set_first_path(os.getcwd())
-        run_as_main(words[1])
-        return
-    sys.argv, path = list(words), os.path.abspath(words[0])
+        _put_first(os.getcwd())
+        return functools.partial(run_as_main, words[1])
+    sys.argv, path = list(words), os.getcwd() if words[0] == "." else os.path.join(os.getcwd(), words[0])
     if words[0] == "-":
-        _set_first_path("")
+        _put_first("")
         path, source = "<stdin>", sys.stdin.buffer.read()
     elif not (os.path.isfile(path) or _is_python_code(path)) and (script := _entry_point(words[0])):
-        _set_first_path(sysconfig.get_path("scripts"))
-        sys.exit(script.load()())
+        _put_first(sysconfig.get_path("scripts"))
+        return lambda: sys.exit(script.load()())
     elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
-        _set_first_path(path, always=True)
-        run_as_main("__main__", alter_argv=False)
-        return
+        sys.path.insert(0, path)
+        return functools.partial(run_as_main, "__main__", alter_argv=False)
     else:
-        _set_first_path(os.path.dirname(os.path.realpath(path)))
+        _put_first(os.path.dirname(os.path.realpath(path)))
         main.__loader__ = importlib.machinery.SourceFileLoader("__main__", path)
-        with open(path, "rb") as file:
-            source = file.read()
+        source = main.__loader__.get_data(path)
     main.__file__, main.__cached__ = path, None
-    exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+    if path.endswith(".pyc"):
+        main.__loader__ = importlib.machinery.SourcelessFileLoader("__main__", path)
+        return lambda: exec(main.__loader__.get_code("__main__"), vars(main))
+    return lambda: exec(compile(source, path, "exec", dont_inherit=True), vars(main))
 
 
 _replaced: list[types.ModuleType] = []  # our own `__main__` is still running
 
 
-def _set_first_path(path: str, always: bool = False) -> None:
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = path
-    elif always:
-        sys.path.insert(0, path)
+def _put_first(folder: str) -> None:
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        sys.path.insert(0, folder)

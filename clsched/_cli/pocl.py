@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import shutil
 import subprocess
@@ -11,13 +10,13 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
+from clsched import _child
 from clsched._errors import Error
 from clsched._files import cache_dir
 
 _PACKAGE = "pocl-cpu 7.*"
 _LINKER = "linker"  # a prefix of its own within PoCL's, so that adding it leaves a PoCL in use alone
 _MARK = "complete"
-_LIST_DEVICES = "import pyopencl as c; assert any(p.get_devices() for p in c.get_platforms())"
 
 NO_DRIVER = (
     "no OpenCL driver was found. Install your GPU vendor's driver or PoCL (Debian: pocl-opencl-icd), "
@@ -40,10 +39,17 @@ def _is_complete(prefix: Path) -> bool:
 def has_driver() -> bool:
     """Asked in a child process, because the OpenCL loader looks for drivers only once."""
     try:
-        child = subprocess.run([sys.executable, "-c", _LIST_DEVICES], capture_output=True, timeout=60)
+        child = subprocess.run(_child.command(__name__), capture_output=True, timeout=60)
     except subprocess.TimeoutExpired:
         return True
     return child.returncode != 1  # a driver that crashes or hangs is still the user's to hear about
+
+
+def main() -> int:
+    """That child."""
+    import pyopencl as cl
+
+    return not any(platform.get_devices() for platform in cl.get_platforms())
 
 
 def use_driver(*, fetch: bool) -> None:
@@ -65,6 +71,8 @@ def use_driver(*, fetch: bool) -> None:
 
 
 def _fetch(prefix: Path, install: Callable[[Path], Coroutine[Any, Any, None]], news: str) -> None:
+    import asyncio
+
     import filelock
 
     print(f"clsched: {news}\n         from conda-forge into {prefix}", file=sys.stderr, flush=True)

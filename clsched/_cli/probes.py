@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 import statistics
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -15,9 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 import clsched
-from clsched._check import rounding
 from clsched._driver import devices
-from clsched._kernels.widening import ways
 
 PREFIX = "clsched-probe: "
 
@@ -32,7 +29,6 @@ _KERNELS = 64
 _TURNS = 9
 _KERNEL_SECONDS = 500e-6
 _COPY_BYTES = 16 << 20
-_FEW_SAMPLES, _MANY_SAMPLES = 8, 300  # kernels, for a driver that merges already and for one that does not
 
 
 def _ask(device: cl.Device, name: str) -> Any:
@@ -67,7 +63,7 @@ def _inventory() -> Iterator[dict[str, Any]]:
                 "memory_bytes": device.global_mem_size,
                 "largest_allocation_bytes": device.max_mem_alloc_size,
                 "unified_memory": devices.has_unified_memory(device),
-                "merges": devices.merging_verdict(device) is True,
+                "merges": devices.compiles_to_ptx(device),
                 "svm": "fine-grained" if svm & 6 else "coarse-grained" if svm else "none",
                 "out_of_order": bool(
                     device.queue_properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -173,29 +169,15 @@ class _Probes:
                 yield f"{kind}_{way}", size / _seconds(functools.partial(cl.enqueue_copy, queue, *pair)) / 1e9
 
 
-def _compare_merging(device: cl.Device, seconds: int) -> Iterator[dict[str, Any]]:
-    """How many generated kernels had each outcome, in about so much time."""
-    seeds = range(_FEW_SAMPLES if devices.merging_verdict(device) else _MANY_SAMPLES)
-    ways.ON_TRIAL.add(device)
-    queue, stop_at = clsched.CommandQueue(cl.Context([device]), lanes=2, merge=True), time.monotonic() + seconds
-    outcomes = [rounding.compare(queue, seed) for seed in seeds if time.monotonic() < stop_at]
-    yield {"merging": {outcome.name.lower(): outcomes.count(outcome) for outcome in rounding.Outcome}}
-
-
-def main(arguments: list[str]) -> None:
+def main(*arguments: str) -> None:
     warnings.simplefilter("ignore", cl.CompilerWarning)
     try:
         if arguments:
-            platform, index, *seconds = map(int, arguments)
-            device = cl.get_platforms()[platform].get_devices()[index]
-            findings = _compare_merging(device, *seconds) if seconds else _Probes(device).measure()
+            platform, index = map(int, arguments)
+            findings = _Probes(cl.get_platforms()[platform].get_devices()[index]).measure()
         else:
             findings = _inventory()
         for finding in findings:
             print(PREFIX + json.dumps(finding), flush=True)
     except cl.Error as error:
         print(PREFIX + json.dumps({"error": str(error)}), flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])

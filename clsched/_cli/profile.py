@@ -9,16 +9,19 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import clsched
+from clsched import _child
 from clsched._cli import pocl
-from clsched._cli.common import check_writable
 from clsched._cli.launcher import command_line, launch
 from clsched._cli.unscheduled import NO_SIGN, Witness
-from clsched._intercept.queue import Defaults
-from clsched._profile.api import part_profile
+from clsched._files import check_writable
 from clsched._profile.layout import duration
-from clsched._profile.summary import Summary
+
+if TYPE_CHECKING:
+    from clsched._profile.profile import Profile
+    from clsched._profile.summary import Summary
 
 
 def main(options: argparse.Namespace) -> int:
@@ -27,22 +30,32 @@ def main(options: argparse.Namespace) -> int:
     check_writable(trace)
     check_writable(html)
     pocl.use_driver(fetch=False)
-    clsched.install(options.lanes)
-    if options.one_lane:
-        Defaults.forced_lanes = 1
     directory, environment = os.getcwd(), dict(os.environ)
     part = ["--skip", str(options.skip), "--limit", str(options.limit)]
-    recording = contextlib.ExitStack()
-    profile = recording.enter_context(part_profile(options.skip, options.limit))
-    witness = Witness()
+    recording, witness = contextlib.ExitStack(), Witness()
 
-    def report(code: int) -> int:
+    def begin() -> Profile:
+        from clsched._intercept.queue import Defaults, install
+        from clsched._profile.api import part_profile
+
+        install(options.lanes)
+        if options.one_lane:
+            Defaults.forced_lanes = 1
+        return recording.enter_context(part_profile(options.skip, options.limit))
+
+    def explain_nothing() -> None:
+        print(f"\nclsched profile: nothing was scheduled. {witness.causes() or NO_SIGN}", file=sys.stderr)
+
+    def report(code: int, profile: Profile | None) -> int:
+        if profile is None:
+            explain_nothing()
+            return 0
         with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl-C gives up on the commands still running
             recording.close()
         summary = profile.summary()
         print(f"\n{summary}", file=sys.stderr)
         if not summary.commands:
-            print(f"\nclsched profile: nothing was scheduled. {witness.causes() or NO_SIGN}", file=sys.stderr)
+            explain_nothing()
         try:
             profile._save_trace(trace)
             profile._save_timeline(html)
@@ -52,24 +65,15 @@ def main(options: argparse.Namespace) -> int:
         print(f"\ntrace: {trace}\ntimeline: {html}", file=sys.stderr)
         return _compare(summary, [*part, *words], directory, environment) if options.compare and not code else 0
 
-    return launch(words, report)
+    return launch(words, begin, report)
 
 
 def _compare(ring: Summary, words: list[str], directory: str, environment: dict[str, str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
-        command = [
-            sys.executable,
-            "-m",
-            "clsched",
-            "profile",
-            "--trace",
-            trace,
-            "--html",
-            trace.with_suffix(".html"),
-        ]
+        files = ["--trace", trace, "--html", trace.with_suffix(".html")]
         child = subprocess.run(
-            [*map(str, command), "--one-lane", *words],
+            _child.command("clsched._cli.commands", "profile", *files, "--one-lane", *words, shares_path=False),
             cwd=directory,
             env=environment,
             stdin=subprocess.DEVNULL,

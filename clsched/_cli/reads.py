@@ -21,7 +21,7 @@ from clsched._driver import calls
 from clsched._driver.entry_points import ENTRY_POINTS, EntryPoint
 from clsched._engine.event import real_event
 from clsched._engine.gates import is_pending, poll_until_ended
-from clsched._errors import user_line
+from clsched._errors import Error, user_line
 from clsched._intercept.rebind import rebind
 from clsched._memory import allocations
 from clsched._memory.memory import owner
@@ -130,6 +130,8 @@ def _copy(entry: EntryPoint, named: dict[str, Any]) -> _Copy | None:
         if not is_read:
             return None
         copy = _enqueue(entry, named)
+    except Error:  # of an earlier command, and the program's to hear
+        raise
     except (cl.Error, AttributeError, KeyError, TypeError, ValueError):
         return None
     named["queue"].flush()

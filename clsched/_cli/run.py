@@ -16,7 +16,7 @@ def main(options: argparse.Namespace) -> int:
     pocl.use_driver(fetch=False)
     settings = Settings(options.lanes, options.merge, options.lazy_waits, options.children, counts=options.stats)
     scheduling, witness = Scheduling(settings), Witness(options.children)
-    return launch(words, lambda code: _report(scheduling, witness, code))
+    return launch(words, scheduling.begin, lambda code, _: _report(scheduling, witness, code))
 
 
 def _report(scheduling: Scheduling, witness: Witness, code: int) -> None:

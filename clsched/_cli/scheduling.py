@@ -7,17 +7,17 @@ import json
 import os
 import uuid
 from collections import Counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-import clsched
+from clsched import _environment
 from clsched._cli import workers
-from clsched._cli.reads import ReadLog
-from clsched._driver import devices
-from clsched._engine import process
-from clsched._engine.engine import Engine
-from clsched._intercept.queue import Defaults
+from clsched._imports import IMPORTS
+
+if TYPE_CHECKING:
+    from clsched._cli.reads import ReadLog
+    from clsched._engine.engine import Engine
 
 
 @attrs.frozen
@@ -45,19 +45,31 @@ class Scheduling:
 
     def __init__(self, settings: Settings, is_worker: bool = False) -> None:
         self.settings = settings
-        self._log = ReadLog(self._announce) if settings.logs_reads else None
+        self._log: ReadLog | None = None
         self._reset(is_worker)
         if settings.is_plain:
-            Defaults.forced_lanes = 1
-            devices.restore_environment()
-        else:
-            clsched.install(settings.lanes, merge=settings.merge, lazy_waits=settings.lazy_waits)
-        process.on_open.append(self._opened)
-        process.on_drop.append(self._dropped)
+            _environment.restore()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: self._reset(is_worker=True))
         if settings.children and not is_worker:
             workers.reach_children(settings.to_json())
+
+    def begin(self) -> None:
+        """For when the program has imported pyopencl."""
+        from clsched._engine import process
+        from clsched._intercept.queue import Defaults, install
+
+        settings = self.settings
+        if settings.logs_reads:
+            from clsched._cli.reads import ReadLog
+
+            self._log = ReadLog(self._announce)
+        if settings.is_plain:
+            Defaults.forced_lanes = 1
+        else:
+            install(settings.lanes, merge=settings.merge, lazy_waits=settings.lazy_waits)
+        process.on_open.append(self._opened)
+        process.on_drop.append(self._dropped)
 
     def _reset(self, is_worker: bool) -> None:
         self._must_announce, self._name = is_worker, uuid.uuid4().hex
@@ -104,4 +116,5 @@ def total(reports: list[dict[str, Any]]) -> Counter[str]:
 
 
 def start_in_child() -> None:
-    Scheduling(Settings.from_json(os.environ[workers.VARIABLE]), is_worker=True)
+    scheduling = Scheduling(Settings.from_json(os.environ[workers.VARIABLE]), is_worker=True)
+    IMPORTS.after_import("pyopencl", IMPORTS.apart(scheduling.begin))

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import subprocess
-import sys
-import time
 from collections import Counter
 from typing import NamedTuple
 
 import attrs
 
+from clsched import _child
 from clsched._cli import workers
-from clsched._cli.launcher import launch
 from clsched._cli.reads import Read
-from clsched._cli.scheduling import Scheduling, Settings, total
-from clsched._cli.unscheduled import NO_SIGN, Witness
+from clsched._cli.scheduling import Settings, total
+from clsched._cli.unscheduled import NO_SIGN
 
 
 class Outcome(NamedTuple):
@@ -30,7 +28,7 @@ class Outcome(NamedTuple):
 def run_side(settings: Settings, words: list[str], given: bytes) -> Outcome:
     """`given` is the program's standard input."""
     settings = attrs.evolve(settings, counts=True, mailbox=workers.new_mailbox())
-    command = [sys.executable, "-m", __name__, settings.to_json(), *words]
+    command = _child.command("clsched._cli.side_process", settings.to_json(), *words, shares_path=False)
     try:
         child = subprocess.run(command, input=given, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     finally:
@@ -49,19 +47,3 @@ def run_side(settings: Settings, words: list[str], given: bytes) -> Outcome:
         main.get("causes") or NO_SIGN,
         all(letter["reads"] is not None for letter in (main, *letters.values())),
     )
-
-
-def _be_side(settings: Settings, words: list[str]) -> int:
-    witness, started = Witness(settings.children), time.perf_counter()
-    scheduling = Scheduling(settings)
-
-    def report(_: int) -> None:
-        seconds, letter = time.perf_counter() - started, scheduling.report()
-        letter |= {"seconds": seconds, "causes": witness.causes()}
-        workers.post(settings.mailbox, "main", letter)
-
-    return launch(words, report)
-
-
-if __name__ == "__main__":
-    sys.exit(_be_side(Settings.from_json(sys.argv[1]), sys.argv[2:]))

@@ -8,14 +8,12 @@ import re
 import sys
 from pathlib import Path
 
-from clsched._engine import process
-
-_DRIVER = re.compile(r"/\S*(?:opencl|pocl|intelocl|amdocl|igdrcl)[^/\s]*\.so\S*$", re.IGNORECASE | re.MULTILINE)
+_DRIVER = re.compile(r"(?im)/(?!libOpenCL)[^/\s]*(?:opencl|pocl|intelocl|amdocl|igdrcl)[^/\s]*\.so\S*$")
 NO_SIGN = "It made no pyopencl queue."
 
 
 def _drivers() -> set[str]:
-    """The OpenCL libraries in this process, where the system lists them."""
+    """The OpenCL drivers in this process, where the system lists them."""
     with contextlib.suppress(OSError):
         return set(_DRIVER.findall(Path("/proc/self/maps").read_text(errors="replace")))
     return set()
@@ -44,7 +42,8 @@ class Witness:
 
     def causes(self) -> str | None:
         """For a program that has ended. None if it shows no sign of OpenCL at all."""
-        causes, has_queue = [], process.has_opened()
+        causes, process = [], sys.modules.get("clsched._engine.process")  # there, if the program imported pyopencl
+        has_queue = process is not None and process.has_opened()
         has_driver = has_queue or bool(_drivers() - self._drivers)
         if has_workers() or (not has_driver and _ended_children() != self._ended):  # drivers run linkers
             causes.append(f"It started other processes, and its OpenCL work may be in those workers. {self._remedy}.")

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import contextlib
+import ctypes
+import faulthandler
 import json
 import os
 import signal
 import sys
 import tempfile
+import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 VARIABLE = "CLSCHED_CHILDREN"
+_GRACE = 0.5  # seconds in which a worker that is told to end must begin to report
 
 
 def reach_children(message: str) -> None:
@@ -25,7 +30,9 @@ def reach_children(message: str) -> None:
 
 def new_mailbox() -> str:
     """The path of a file that exists only once something is posted."""
-    return os.path.join(tempfile.gettempdir(), f"clsched-{uuid.uuid4().hex}")
+    chosen, folder = tempfile.tempdir, tempfile.gettempdir()
+    tempfile.tempdir = chosen  # the program may yet set TMPDIR
+    return os.path.join(folder, f"clsched-{uuid.uuid4().hex}")
 
 
 def post(mailbox: str, sender: str, letter: dict[str, Any]) -> None:
@@ -66,3 +73,22 @@ def at_the_end(last_words: Callable[[], None]) -> None:
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         with contextlib.suppress(ValueError):  # only the main thread may
             signal.signal(signal.SIGTERM, speak_and_die)
+            if sys.platform != "win32":  # where nothing can put off the end
+                _end_if_unheeded(speak_and_die)
+
+
+def _end_if_unheeded(handler: object) -> None:
+    """Python calls no handler while the main thread waits for a kernel, say, and SIGTERM must end such a worker too."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    faulthandler.register(signal.SIGTERM, writer, all_threads=False, chain=True)  # it writes from the signal itself
+    os.register_at_fork(after_in_child=lambda: os.dup2(os.open(os.devnull, os.O_WRONLY), writer))
+
+    def watch() -> None:
+        os.read(reader, 1)
+        time.sleep(_GRACE)
+        if signal.getsignal(signal.SIGTERM) is handler:
+            ctypes.pythonapi.PyOS_setsig(signal.SIGTERM, None)  # the default; `signal.signal` is the main thread's
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    _thread.start_new_thread(watch, ())

@@ -1,4 +1,4 @@
-"""Sees which headers a binary from pyopencl's cache was built with. Its own check can miss a change."""
+"""Sees what a binary from pyopencl's cache was built with. Its own check can miss a header, and any variable."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from clsched._driver.macros import ever_adding
 
 _latest = threading.local()
 
@@ -21,6 +23,9 @@ def patch() -> None:
         return is_hit
 
     pyopencl.cache.check_dependencies = noting  # type: ignore[assignment]
+    # Our builds get entries of their own, since nothing says under which variables the others were made.
+    identify = pyopencl.cache.get_device_cache_id
+    pyopencl.cache.get_device_cache_id = lambda device: (identify(device), "clsched", *ever_adding(device))
 
 
 def take_hits() -> list[dict[str, str]]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clsched._driver import opencl
+from clsched._driver import handles, opencl
 from clsched._driver.redirect import Original
 from clsched._errors import Error
 
@@ -40,7 +40,7 @@ def _required(path: str) -> Any:
 def original(path: str) -> Any:
     """A C++ function, callable as it was before it was redirected."""
     try:
-        return Original(_find(path))
+        return handles.originals.get(path) or Original(_find(path))
     except TypeError:
         _missing.append(path)
         return None
@@ -229,10 +229,6 @@ def set_args(kernel: cl.Kernel, *values: object) -> None:
 def build_options(context: cl.Context, options: Any) -> str:
     """What pyopencl gives the driver for a build with these options."""
     return os.fsdecode(cl.Program._process_build_options(context, options)[0])
-
-
-def is_pyopencls_header(path: str) -> bool:
-    return Path(path).resolve().is_relative_to(Path(cl.__file__).resolve().parent)
 
 
 def is_from(raw: Any, kind: str) -> bool:

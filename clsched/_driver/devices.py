@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import operator
 import os
-import re
 import sys
 from typing import Any
 
@@ -13,37 +11,10 @@ import pyopencl as cl
 
 from clsched._core.plan import MAX_LANES
 from clsched._driver import tuning
+from clsched._environment import nvidia_connections
 from clsched._errors import BadType, BadValue
 
-_CONNECTIONS = "CUDA_DEVICE_MAX_CONNECTIONS"
 _NVIDIA = 0x10DE
-
-
-def _nvidia_driver_is_loaded() -> bool:
-    if sys.platform == "win32":
-        return bool(ctypes.windll.kernel32.GetModuleHandleW("nvopencl64.dll"))
-    try:
-        ctypes.CDLL("libnvidia-opencl.so.1", mode=os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return True
-
-
-# NVIDIA's driver reads the variable once, as it starts, and otherwise runs 8 queues at a time.
-_is_ours = _CONNECTIONS not in os.environ
-raised_too_late = _is_ours and _nvidia_driver_is_loaded()
-os.environ.setdefault(_CONNECTIONS, "32")
-
-
-def restore_environment() -> None:
-    """Take that back, for a process that is to run as it would without clsched."""
-    if _is_ours:
-        os.environ.pop(_CONNECTIONS, None)
-
-
-def nvidia_connections() -> int:
-    value = os.environ.get(_CONNECTIONS, "")
-    return 8 if raised_too_late or not value.isdecimal() else min(max(int(value), 1), 32)
 
 
 def is_nvidia(device: cl.Device) -> bool:
@@ -64,26 +35,15 @@ def compiles_at_launch(device: cl.Device) -> bool:
     return "Portable" in device.platform.name
 
 
-def merging_verdict(device: cl.Device) -> bool | None:
-    """Whether merged kernels keep their bits, by `clsched doctor` or else by our own trials. None if neither knows."""
-    if (saved := tuning.saved_merging(identity(device), device.driver_version)) is not None:
-        return saved
-    return True if _is_tried(device) else None
+def reports_added_options(device: cl.Device) -> bool:
+    """Whether the options that it reports of a build include those that it took from the environment."""
+    return "Portable" in device.platform.name
 
 
-def shares_buffers_by_range(device: cl.Device) -> bool:
-    """Whether two queues may write disjoint bytes of one buffer at once. OpenCL does not promise that."""
-    return _is_tried(device)
-
-
-def _is_tried(device: cl.Device) -> bool:
-    is_tried_cpu = bool(device.type & cl.device_type.CPU) and re.search("Portable|Intel", device.platform.name)
-    return bool(is_tried_cpu) or compiles_to_ptx(device)
-
-
-def has_two_maths_libraries(device: cl.Device) -> bool:
-    """Whether a function may round one way in vectorised code and another in scalar code, as Intel's `acos` does."""
-    return bool(device.type & cl.device_type.CPU) and "Portable" not in device.platform.name
+def is_tested(device: cl.Device) -> bool:
+    """Whether it is one of the drivers that our tests and fuzzers run on."""
+    is_tested_cpu = device.type & cl.device_type.CPU and any(w in device.platform.name for w in ("Portable", "Intel"))
+    return bool(is_tested_cpu) or compiles_to_ptx(device)
 
 
 def has_known_binaries(device: cl.Device) -> bool:

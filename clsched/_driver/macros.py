@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,19 +12,36 @@ import pyopencl as cl
 
 from clsched._driver import calls
 from clsched._driver.devices import model
+from clsched._environment import AT_IMPORT
 from clsched._errors import Error
 
-# By a word in the platform's name: the variables that add build options, and how the driver's other settings begin.
+# By a word in the platform's name: the variables that may add build options, and how its other settings begin.
 _VARIABLES = {
-    "Portable": (["POCL_EXTRA_BUILD_FLAGS"], ("POCL_",)),
-    "AMD": (["AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND"], ("AMD_OCL_", "GPU_", "HSA_")),
-    "Intel": (["InjectApiBuildOptions", "NEO_InjectApiBuildOptions"], ("CL_CONFIG_", "IGC_", "NEO", "OverrideDefault")),
-    "rusticl": ([], ("RUSTICL_",)),
-    "Clover": (["CLOVER_EXTRA_BUILD_OPTIONS", "CLOVER_EXTRA_COMPILE_OPTIONS"], ("CLOVER_",)),
-    "Oclgrind": (["OCLGRIND_BUILD_OPTIONS"], ("OCLGRIND_",)),
-    "": (["CLI_AppendBuildOptions"], ()),  # Intel's intercept layer, on any driver
+    "Portable": ("POCL_EXTRA_BUILD_FLAGS", "POCL_"),
+    "AMD": (r"AMD_OCL_\w*OPTIONS\w*|AMD_COMGR_DRIVER_OPTIONS_APPEND", "AMD_OCL_|AMD_COMGR_|GPU_|HSA_"),
+    "Intel": (r"\w*Inject\w*BuildOptions|IGC_ExtraOCL\w*Options|NEOReadDebugKeys", "CL_CONFIG_|IGC_|NEO|Override"),
+    "rusticl": (None, "RUSTICL_"),
+    "Clover": (r"CLOVER_EXTRA_\w+_OPTIONS", "CLOVER_"),
+    "Oclgrind": ("OCLGRIND_BUILD_OPTIONS", "OCLGRIND_"),
+    "": ("CLI_Append(Build|Link)Options", None),  # Intel's intercept layer, if it is installed, on any driver
 }
-_AT_IMPORT = dict(os.environ)
+_REPORTED = "POCL_EXTRA_BUILD_FLAGS"  # it is read at each build, and shows among the options that the driver reports
+
+_ever_adding: dict[str, set[tuple[str, str]]] = {}  # by platform; a driver may keep what it read as it started
+
+
+def _read(environment: Mapping[str, str], platform: str, column: int) -> dict[str, str]:
+    """The variables that are set, of one column of `_VARIABLES`."""
+    pattern = re.compile("|".join(row[column] or "$" for word, row in _VARIABLES.items() if word in platform))
+    return {name: environment[name] for name in sorted(filter(pattern.match, environment)) if environment[name].strip()}
+
+
+def ever_adding(device: cl.Device) -> list[tuple[str, str]]:
+    """The names and values of the variables that could add options to a build, now or when we looked before."""
+    platform = device.platform.name
+    found = _ever_adding.setdefault(platform, set(_read(AT_IMPORT, platform, 0).items()))
+    found.update(_read(os.environ, platform, 0).items())
+    return sorted(found)
 
 
 class DeviceCompiler:
@@ -36,20 +54,17 @@ class DeviceCompiler:
         self.address_bits: int = devices[0].address_bits
         self.extensions = frozenset(name for device in self._devices for name in _extensions(device))
 
-        rows = [row for word, row in _VARIABLES.items() if word in devices[0].platform.name]
-        self._adding = [name for adding, _ in rows for name in adding]
-        self._prefixes = (*self._adding, *(prefix for _, prefixes in rows for prefix in prefixes))
-        self._settings = self._read_settings(os.environ)
-        self.hidden_options = " ".join(self._settings.get(name, "") for name in self._adding).strip()
-        # A driver may have read its settings at any time since it started.
-        self.identity = repr((list(models), sorted(self.extensions), self._settings, self._read_settings(_AT_IMPORT)))
-
-    def _read_settings(self, environment: Mapping[str, str]) -> dict[str, str]:
-        return {name: environment[name] for name in sorted(environment) if name.startswith(self._prefixes)}
+        self._platform = devices[0].platform.name
+        self._adding = _read(os.environ, self._platform, 0)
+        self.added_options = self._adding.get(_REPORTED, "")
+        # Nothing shows whether the driver read any other.
+        self.doubtful_variable = next((name for name, _ in ever_adding(devices[0]) if name != _REPORTED), None)
+        settings = [_read(environment, self._platform, 1) for environment in (os.environ, AT_IMPORT)]
+        self.identity = repr((list(models), sorted(self.extensions), settings))
 
     def has_other_options(self) -> bool:
         """Whether the environment would now add other build options."""
-        return any(os.environ.get(name) != self._settings.get(name) for name in self._adding)
+        return _read(os.environ, self._platform, 0) != self._adding
 
     def print(self, text: str, options: Sequence[str], room: int) -> str:
         """The value of the string literals that `text` preprocesses to, up to `room` bytes."""

@@ -7,6 +7,7 @@ ctypedef void *Handle
 cdef enum:
     MEM_OBJECT_ALLOCATION_FAILURE = -4
     OUT_OF_HOST_MEMORY = -6  # this and the two before it are what pyopencl retries after a collection
+    FAILED_IN_WAIT_LIST = -14
     MEM_TYPE = 0x1100
     MEM_FLAGS = 0x1101
     MEM_SIZE = 0x1102

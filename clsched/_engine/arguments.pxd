@@ -38,12 +38,13 @@ cdef class Binding:
     cdef tuple arguments
     cdef public object function  # looked up at the first launch on one of our queues
     cdef bint keeps_to_views  # it is one of pyopencl.array's own
-    cdef bint is_exposed  # native code has the handle, and may set arguments unseen
+    cdef public bint is_exposed  # native code has the handle, and may set arguments unseen
     cdef bint has_parameters
     cdef unsigned long caller  # the thread that is inside `kernel(queue, ...)`
     cdef int callers  # how often it is
 
     cdef int enter(self) except -1
+    cdef bint is_known(self) noexcept
     cdef int refresh_parameters(self, object kernel) except -1
 
 cpdef Binding binding_of(object kernel)

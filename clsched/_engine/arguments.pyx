@@ -99,6 +99,7 @@ cdef class Binding:
         self.kernel = <Handle><size_t>calls.kernel_handle(kernel)
         driver.clRetainKernel(self.kernel)  # so no other kernel gets the handle, even if a debugger keeps us alive
         self.arguments = tuple([Argument() for _ in range(kernel.num_args)])
+        self.is_exposed = getattr(kernel, "_clsched_is_exposed", False)
 
     def __dealloc__(self):
         if _bindings.count(<size_t>self.kernel) and _bindings[<size_t>self.kernel] == <PyObject *>self:
@@ -114,6 +115,10 @@ cdef class Binding:
         self.caller = thread
         self.callers += 1
         return 0
+
+    cdef bint is_known(self) noexcept:
+        """Whether the kernel's arguments are as we noted them. `kernel(queue, ...)` has only just set them all."""
+        return not self.is_exposed or (self.callers and self.caller == PyThread_get_thread_ident())
 
     cdef int refresh_parameters(self, object kernel) except -1:
         """A Parameter counts with the value that it has at the launch, however it was bound."""

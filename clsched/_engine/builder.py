@@ -20,6 +20,7 @@ from clsched._kernels.widening.workshop import Workshop
 log = logging.getLogger("clsched")
 
 _GRACE = 1.0  # seconds
+_MOST_STACK = 1 << 20  # bytes; an eighth of a thread's, as a rule
 NO_GROUP = {
     UNKNOWN_GROUP: "they leave the group size to the driver, and it may be able to tell which that chose",
     ODD_GRID: "their sizes or offsets are very large, or their groups are not all of one size",
@@ -30,7 +31,7 @@ _movers: weakref.WeakValueDictionary[tuple[int, int], Merger] = weakref.WeakValu
 def mover_for(context: cl.Context, device: cl.Device) -> Merger:
     """The merger of copies and fills, which all queues on the device share."""
     key = context.int_ptr, device.int_ptr
-    return _movers.get(key) or _movers.setdefault(key, Merger(moves.subject(context, device), device))
+    return _movers.get(key) or _movers.setdefault(key, Merger(moves.subject(context, device), device, True))
 
 
 class Builder:
@@ -121,7 +122,9 @@ def _prepare(merger: Merger, workshop: Workshop, group: tuple[int, int, int], ma
     subject, device, (sizes, buffers) = merger.subject, merger.device, merger.sample
     if group in NO_GROUP:
         raise CannotMerge(NO_GROUP[group])
-    widened = ways.widen(subject, device, sizes)
+    widened = ways.widen(subject, device, merger.from_source, sizes)
+    if widened.stack_bytes * math.prod(group) > _MOST_STACK:
+        raise CannotMerge(f"in groups of {group}, a widened copy's private memory could overflow the stack")
     if buffers != sum(1 << index for index in widened.pointers):
         raise CannotMerge("it is given a buffer where it takes a value, or a value where it takes a buffer")
     binary = workshop.compiled(subject, device, widened, group, may_compile)

@@ -20,7 +20,7 @@ class MemoryUse(NamedTuple):
     memory: Memory
     region: Region
     access: Access
-    origin: str  # "mark", "declare", "source", "flag", "unknown", or "command" outside kernels
+    origin: str  # "mark", "declare", "source", "unknown", or "command" outside kernels
 
 
 class MemoryArgument(NamedTuple):
@@ -50,4 +50,4 @@ class Transfer(NamedTuple):
 
 
 UNSEEN = object()
-"""An argument that was set before we could see it."""
+"""An argument that was set where we could not see it, or may have been."""

@@ -18,6 +18,10 @@ cdef class Shared:  # by all engines
     cdef readonly list engines  # those whose queue is alive or whose work goes on
     cdef public str refusal  # why nothing may be enqueued
     cdef public bint may_defer  # not around a fork, nor at exit
+    cdef public tuple captures  # each is called with the engine of any queue that is used, or None for a plain one
+    cdef uint64_t plain_uses
+
+    cpdef int note_use(self, Engine engine) except -1
 
 cdef Shared shared
 
@@ -31,7 +35,7 @@ cdef class Engine:
     cdef Handle context
     cdef object device
     cdef readonly Merger mover  # for copies and fills
-    cdef readonly bint merges
+    cdef readonly bint merges, merges_from_source
     cdef public object queue  # a weak reference to the user's; None once that is dropped
     cdef public object staging
     cdef unordered_set[uint64_t] accepted  # the shapes that the driver has taken
@@ -43,8 +47,6 @@ cdef class Engine:
     cdef readonly uint64_t newest_fence
     cdef uint64_t era  # for `Views`
     cdef public bint moves_views
-    cdef public bint narrows  # the operations of arrays stand for their views alone
-    cdef public bint spreads_views  # several driver queues may use parts of one buffer at once
     cdef public bint spreads  # commands may go to any lane, and not only to the first
     cdef bint is_serial  # it has one lane
     cdef public bint shares_cores  # its device is the host's CPU
@@ -68,8 +70,8 @@ cdef class Engine:
     cpdef settle(self, uint64_t upto)
     cpdef join(self)
     cpdef warn_if_finalized(self)
+    cpdef int raise_if_refused(self) except -1
 
-    cdef int _raise_if_refused(self) except -1
     cdef int _raise_if_failed(self) except -1
     cdef int _follow(self, Record record, object wait_for) except -1
     cdef bint _has_ended(self, object event, Ticket ticket) except -1
@@ -79,6 +81,7 @@ cdef class Engine:
     cdef int _publish(self, Record record, bint gathers) except -1
     cdef int _route(self, Record record) except -1
     cdef int _note_moves(self, Record record) except -1
+    cdef bint _has_refusal(self) noexcept
     cdef int _gather(self, Record record) except -1
     cdef bint _is_worth_deferring(self, double called) noexcept
     cdef object _call(self, Record record, object event)

@@ -15,7 +15,7 @@ from clsched._core.plan cimport HOME, PLAIN, TIMED, Step
 from clsched._core.views cimport Views
 from clsched._driver.opencl cimport driver
 from clsched._engine.event cimport Number, new_event, ticket_of
-from clsched._engine.lazy cimport make_good
+from clsched._engine.lazy cimport is_shared, make_good
 from clsched._engine.record cimport CALL, Command, new_record
 from clsched._engine.threads cimport now
 from clsched._engine.window cimport CAPACITY
@@ -28,6 +28,7 @@ import warnings
 import pyopencl as cl
 
 from clsched._driver import calls, devices
+from clsched._engine import reports
 from clsched._engine.builder import BUILDER, mover_for
 from clsched._engine.event import export
 from clsched._engine.statistics import Statistics
@@ -55,7 +56,14 @@ cdef object Event = cl.Event, NannyEvent = cl.NannyEvent, event_handle = calls.e
 @cython.final
 cdef class Shared:
     def __init__(self):
-        self.engines, self.may_defer = [], True
+        self.engines, self.may_defer, self.captures = [], True, ()
+
+    cpdef int note_use(self, Engine engine) except -1:
+        """A command is about to be enqueued: on a plain queue, if there is no engine."""
+        self.plain_uses += engine is None
+        for tell in self.captures:
+            tell(engine)
+        return 0
 
 
 SHARED = shared = Shared()
@@ -71,23 +79,25 @@ def wait(event):
     cdef Ticket ticket = ticket_of(event)
     if ticket is not None:
         (<Engine>ticket.engine).wait_or_skip(ticket.record.command.step.number)
+        if ticket.record.command.step.number <= (<Engine>ticket.engine).flight.retired and ticket.record.command.error:
+            raise reports.left_out(ticket.record)
     if ticket is None or type(event) is NannyEvent:  # that one now lets go of its host array
         calls.event_wait(event)
 
 
 @cython.final
 cdef class Engine:
-    def __init__(self, ring, bint merges, bint has_lazy_waits):
+    def __init__(self, ring, merge, bint has_lazy_waits):
         self.ring, self.context = ring, <Handle><size_t>ring.context.int_ptr
         self.window = Window(ring)
         self.flight = Flight(self.window, ring)
         self.is_serial, self.always_timed = ring.size == 1, ring.always_timed
-        self.device, self.merges = ring.device, merges and not (self.is_serial or self.always_timed)
+        self.device, self.merges = ring.device, not (merge is False or self.is_serial or self.always_timed)
+        self.merges_from_source = merge is True
         self.mover = mover_for(ring.context, ring.device) if self.merges else None
         self.shares_cores = ring.device.type & cl.device_type.CPU
         self.moves_views = not devices.has_unified_memory(ring.device)
-        self.spreads, self.spreads_views = True, devices.shares_buffers_by_range(ring.device)
-        self.narrows = self.spreads_views or (self.merges and bool(devices.merging_verdict(ring.device)))
+        self.spreads = True
         self.lazy = LazyWaits(self.flight) if has_lazy_waits and not self.is_serial else None
         self.next_upkeep = UPKEEP_INTERVAL
 
@@ -95,9 +105,12 @@ cdef class Engine:
 
     cdef object submit(self, Record record, object wait_for):
         """Take one command, and give its event, or all that pyopencl's call gave. Call `upkeep` afterwards."""
-        self._raise_if_refused()
+        self.raise_if_refused()
         self.warn_if_finalized()
         make_good(self)  # rule: another queue makes waits good
+        shared.note_use(self)
+        if record.is_narrowed and not (self.is_serial or self.ring.shares_buffers_by_range):
+            record.widen()
         if wait_for is not None:
             self._follow(record, wait_for)
         self._order_svm(record)
@@ -128,20 +141,21 @@ cdef class Engine:
             message = "Command queue used after exit of context manager."
             warnings.warn(message, cl.CommandQueueUsedAfterExit, user_frame()[1] + 1)
 
-    cdef int _raise_if_refused(self) except -1:
-        """Raise what went wrong since the last call."""
+    cpdef int raise_if_refused(self) except -1:
+        """Raise what went wrong since the last call. Commands run again whatever they depend on, from then on."""
         if shared.refusal is not None:
             raise Error(shared.refusal)
-        if self.window.is_stalled.load():
+        if self.window.is_stalled.load() or self._has_refusal():
             self._drain(self.flight.newest)
-        self.flight.note_refusal()
-        if self.flight.refusal is not None:
-            refusal, self.flight.refusal = self.flight.refusal, None
-            raise refusal
+            if (refusal := self.flight.take_refusal()) is not None:
+                raise refusal
         return 0
 
+    cdef bint _has_refusal(self) noexcept:
+        return self.window.refused.load() or self.flight.refusal is not None
+
     cdef int _raise_if_failed(self) except -1:
-        self._raise_if_refused()
+        self.raise_if_refused()
         if self.flight.failure is not None:
             failure, self.flight.failure = self.flight.failure, None
             raise failure
@@ -176,7 +190,8 @@ cdef class Engine:
         if ticket is None:
             return event_handle(event) in self.flight.gates.complete
         cdef Engine other = ticket.engine
-        return other.context == self.context and ticket.record.command.step.number <= other.flight.retired
+        cdef bint is_retired = ticket.record.command.step.number <= other.flight.retired
+        return is_retired and other.context == self.context and not other._has_refusal()
 
     cdef int _order_svm(self, Record record) except -1:
         """Once there is SVM, a kernel that we cannot read may reach it through a stored pointer."""
@@ -218,7 +233,7 @@ cdef class Engine:
         cdef Hazard hazard
         step.number, step.is_fence = self.flight.newest + 1, record.fence is not None
         self._route(record)
-        if viewed and self.moves_views:
+        if self.moves_views and (viewed or record.fresh_bytes):
             self._note_moves(record)
         self.flight.hazards.add(step.number, record.command.uses)
         for hazard in self.flight.hazards.found:
@@ -248,20 +263,22 @@ cdef class Engine:
             step.lane, step.track = 0, HOME
         else:
             step.track = TIMED if step.signals and not self.always_timed else PLAIN
-        if not self.spreads or (record.is_narrowed and not self.spreads_views):
+        if not self.spreads:
             step.lane = 0
         return 0
 
     cdef int _note_moves(self, Record record) except -1:
-        """Count as written the bytes that the driver may move for this command."""
+        """Count as written the bytes that the driver may move for this command, also after uses that we did not see."""
         cdef Memory memory
+        cdef bint is_moved
         cdef Span span
         for operand in record.command.operands:
             memory = <Memory>operand.memory
             reference = viewed.get(memory.span.key)
             views = None if reference is None or memory.kind in (HOST_ARRAY, SVM) else reference()
             span = memory.span
-            if views is not None and (<Views>views).moves(&span, memory.handle, self.era):
+            is_moved = views is not None and (<Views>views).moves(&span, memory.handle, self.era + shared.plain_uses)
+            if is_moved or (memory.is_early and not memory.is_used) or (views is not None and is_shared(memory)):
                 record.command.uses.push_back(Use(span, True, True))
         return 0
 
@@ -277,7 +294,7 @@ cdef class Engine:
             return 0 if self.merges_all else self.window.offer()
         self._drain(record.command.step.number)
         self.last_launch = now()
-        return self._raise_if_refused()
+        return self.raise_if_refused()
 
     cdef bint _is_worth_deferring(self, double called) noexcept:
         """Whether to leave a record to the submitter. This decides who submits it, and nothing else."""
@@ -299,6 +316,8 @@ cdef class Engine:
         cdef bint is_outermost = self._drain(UINT64_MAX)
         cdef Step *confined = self.window.confined
         try:
+            if self._has_refusal() and not record.is_join:
+                raise self.flight.take_refusal()
             self._publish(record, False)
             self.window.plan_round()
             queue = self.window.lanes.wrappers[self.window.lanes.prepare(command)]
@@ -451,8 +470,9 @@ cdef class Engine:
             self._tell_held(since)
 
     cpdef flush(self):
-        """Drain, and flush every driver queue."""
-        self._raise_if_refused()
+        """Drain, and flush every driver queue. A refusal is left for the next call to raise."""
+        if shared.refusal is not None:
+            raise Error(shared.refusal)
         since = self._clock()
         self._flush()
         self._deliver(self.flight.newest)
@@ -498,15 +518,16 @@ cdef class Engine:
     def export(self, uint64_t number):
         """Driver events, flushed, that together stand for a command and all before it."""
         cdef Record record
-        if number <= self.flight.retired:
+        if number <= self.flight.retired and not self._has_refusal():
             return []
-        self._raise_if_refused()
+        self.raise_if_refused()
         if self.lazy is not None:
             self.lazy.must_end = max(self.lazy.must_end, number)
             make_good()  # rule: a query makes waits good
         since = self._clock()
         self._deliver(number)
         self._tell_held(since)
+        self.raise_if_refused()
         frontier = self.flight.frontier(number)
         for record in frontier:
             self.window.lanes.flush_behind(record.command)
@@ -560,6 +581,7 @@ cdef class Engine:
     def interrupt(self, what):
         """The program is about to do something that the queue cannot follow."""
         self.fences += 1
+        shared.note_use(self)
         for watcher in self.flight.watchers:
             watcher.interrupted(self, what)
 

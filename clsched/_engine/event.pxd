@@ -12,6 +12,7 @@ cdef class Ticket:
     cdef readonly object engine
     cdef readonly Record record
     cdef object original  # for an array's copy of an event; else None
+    cdef object __weakref__
 
 
 @cython.final

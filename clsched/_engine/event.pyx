@@ -4,7 +4,11 @@ cimport cython
 from cpython.object cimport PyObject, PyTypeObject
 from libcpp.atomic cimport memory_order_relaxed
 
+import weakref
+
 import pyopencl as cl
+
+from clsched._driver import calls
 
 cdef extern from "structmember.h":
     """
@@ -42,6 +46,7 @@ class Event(cl.Event):
 cdef object _Event = Event, NannyEvent = cl.NannyEvent
 cdef tuple NO_ARGUMENTS = ()
 cdef Py_ssize_t TICKET_AT = slot_offset(Event._clsched)  # an array brings a dozen events to each operation
+cdef object _given = weakref.WeakValueDictionary()  # tickets, by the handles that native code got for them
 
 
 cdef object _event_with(object engine, Record record, object original):
@@ -87,17 +92,40 @@ def real_event(event):
     return ticket.record.event
 
 
-def own_event(event):
-    """The same, but one that no other command has. The members of a batch share theirs, so each gets a marker."""
-    real = real_event(event)
-    if type(event) is not _Event or not (<Ticket>event._clsched).record.is_merged:
-        return real
-    cdef Ticket ticket = event._clsched
+def handle_of(event):
+    """Stands in for `Event.int_ptr`. Native code may wait for that event, so it stands for all commands before too."""
+    cdef Ticket ticket = ticket_of(event)
+    if ticket is None:
+        return calls.event_handle(event)
+    if ticket.original is not None:
+        return handle_of(ticket.original)
     if ticket.record.alias is None:
-        marker = ticket.engine.ring.one_event(ticket.record.number, [real])
+        alias = _covering_event(ticket.engine, ticket.record)
         if ticket.record.alias is None:  # unless another thread was quicker
-            ticket.record.alias = marker
-    return ticket.record.alias
+            ticket.record.alias = alias
+    handle = calls.event_handle(ticket.record.alias)
+    _given[handle] = ticket
+    return handle
+
+
+cdef object _covering_event(object engine, Record record):
+    """The command's own where that will do, and else a marker. The members of a batch share theirs."""
+    events = engine.export(record.number)
+    if len(events) > 1 and engine.ring.always_timed and engine.flight.gates.first_closed() is None:
+        engine.settle(record.number - 1)  # since a marker would not have its times
+        events = engine.export(record.number)
+    if record.is_merged or events not in ([], [record.event]):  # rule: a handle covers all before
+        return engine.ring.one_event(record.number, [record.event, *events])
+    return record.event
+
+
+def from_handle(int_ptr_value, retain=True):
+    """Stands in for `Event.from_int_ptr`. The handle of one of our events gives one of ours again."""
+    event = calls.event_from_handle(int_ptr_value, retain)
+    if (ticket := _given.get(int_ptr_value)) is not None:
+        event = _Event.__new__(_Event)
+        event._clsched = ticket
+    return event
 
 
 def export(wait_for):

@@ -26,7 +26,7 @@ cdef class Flight:
     cdef uint64_t fresh_bytes  # of the records after `unheld`
     cdef public uint64_t max_fresh_bytes
     cdef public tuple watchers
-    cdef public object refusal  # the error for the next call to raise
+    cdef public object refusal  # the record that the driver refused, or its error, until a call raises that
     cdef public object failure  # the error for the next host wait to raise
 
     cdef int append(self, Record record) except -1
@@ -35,7 +35,8 @@ cdef class Flight:
     cpdef settle(self, uint64_t upto)
     cpdef poll(self)
     cpdef let_go(self, uint64_t down_to)
-    cdef int note_refusal(self) except -1
+    cpdef take_refusal(self)
+    cdef int _note_refusal(self) except -1
     cdef int _retire(self, uint64_t upto, bint has_failed) except -1
     cdef int _let_go_of_next(self) except -1
     cdef int _forget(self) except -1

@@ -11,7 +11,6 @@ from clsched._driver.opencl cimport Handle, driver, status_of
 from clsched._engine.record cimport Command
 from clsched._engine.threads cimport prefetch_to_write
 
-from clsched._driver import calls
 from clsched._engine import reports
 from clsched._engine.gates import Gates
 
@@ -108,7 +107,7 @@ cdef class Flight:
 
     cdef int _retire(self, uint64_t upto, bint has_failed) except -1:
         cdef Record record
-        self.note_refusal()
+        self._note_refusal()
         if self.gated:
             has_failed |= <bint>self.gates.has_failed(upto)
         if has_failed and self.failure is None:
@@ -164,11 +163,19 @@ cdef class Flight:
             del spent
         return 0
 
-    cdef int note_refusal(self) except -1:
+    cdef int _note_refusal(self) except -1:
+        """Before its record is forgotten."""
         if self.window.refused.load():
-            record = self.record(self.window.refused.exchange(0))
-            self.refusal = self.refusal or reports.refusal(record)
+            self.refusal = self.record(self.window.refused.exchange(0))
         return 0
+
+    cpdef take_refusal(self):
+        """The error for the commands that did not run, or None. All so far must have been submitted."""
+        self._note_refusal()
+        refusal, self.refusal = self.refusal, None
+        if type(refusal) is Record:
+            return reports.refusal(refusal, self.window.lost.exchange(0) - 1)
+        return refusal
 
     def keep(self, uint64_t number, value):
         """Keep an object alive until this command retires."""
@@ -183,16 +190,6 @@ cdef class Flight:
     def in_flight(self, upto=None):
         """The records that have not retired, up to a command."""
         return self.records[self.retired - self.forgotten:max((upto or self.newest) - self.forgotten, 0)]
-
-    def submitted_with(self, size_t event):
-        """The record in flight that has this driver event to itself, or None."""
-        cdef uint64_t number
-        for number in range(self.retired + 1, self.window.submitted.load() + 1):
-            record = self.record(number)
-            if record.alias is not None and calls.event_handle(record.alias) == event:
-                return record
-            if <size_t>record.command.event == event:
-                return record
 
     @property
     def submitted(self):

@@ -10,7 +10,7 @@ from clsched._engine.record cimport Origin
 from clsched._engine.threads cimport Mutex
 
 
-cdef struct Rule:  # for one argument, before marks and buffer flags
+cdef struct Rule:  # for one argument, before marks
     bint is_memory, reads, writes
     Origin origin
     bint is_const

@@ -5,16 +5,16 @@ from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from libc.math cimport ilogb
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
-from clsched._driver.opencl cimport MEM_READ_ONLY, MEM_WRITE_ONLY
+from clsched._driver.opencl cimport MEM_READ_ONLY
 from clsched._engine.arguments cimport (
     LOCAL, MEMORY, NULL_POINTER, OTHER, UNSEEN, VALUE, Argument, Binding, assign, binding_of,
 )
-from clsched._engine.engine cimport Engine
+from clsched._engine.engine cimport Engine, shared
 from clsched._engine.lazy cimport make_good
 from clsched._engine.record cimport (
-    CALL, FROM_DECLARE, FROM_FLAG, FROM_MARK, FROM_NOTHING, FROM_SOURCE, LAUNCH, Grid, Record, mix, new_record,
+    CALL, FROM_DECLARE, FROM_MARK, FROM_NOTHING, FROM_SOURCE, LAUNCH, Grid, Record, mix, new_record,
 )
 
 import pyopencl as cl
@@ -29,7 +29,7 @@ from clsched._kernels.array_views import find_views
 from clsched._kernels.programs import program_of
 
 cdef object READ = Access.READ, WRITE = Access.WRITE, Kernel = cl.Kernel, Array = pyopencl.array.Array
-cdef object nd_range = calls.nd_range
+cdef object nd_range = calls.nd_range, UNKNOWN = details.UNSEEN
 cdef object OPTIONS = frozenset(["global_offset", "wait_for", "g_times_l", "allow_empty_ndrange"])
 cdef uint64_t MAX_ITEMS = 1 << 31  # in the first dimension; drivers differ beyond these two
 cdef uint64_t MAX_ROWS = 65535  # in the others
@@ -75,15 +75,14 @@ def kernel_for(function):
 
 
 cdef int _use(Record record, Binding binding, Rule rule, Argument argument, int index) except -1:
-    """Add a memory argument. Its access comes from a mark, else from the rule, else from the buffer's flags."""
+    """Add a memory argument. Its access comes from a mark, or else from the rule. Kernels do write READ_ONLY ones."""
     cdef uint64_t flags = argument.memory.flags
     if argument.mark is not None:
         binding.function.check_claim(index, argument.mark)
         rule.reads, rule.writes, rule.origin = argument.mark is not WRITE, argument.mark is not READ, FROM_MARK
+        record.is_narrowed |= memcmp(&argument.span, &argument.memory.span, sizeof(argument.span)) != 0
     elif rule.origin == FROM_SOURCE and rule.writes and (rule.is_const or flags & MEM_READ_ONLY):
         binding.function.warn_of_write(index, flags & MEM_READ_ONLY)
-    elif rule.origin == FROM_NOTHING and flags & (MEM_READ_ONLY | MEM_WRITE_ONLY):
-        rule.reads, rule.writes, rule.origin = flags & MEM_READ_ONLY != 0, flags & MEM_READ_ONLY == 0, FROM_FLAG
     return record.use(argument.memory, argument.span, rule.reads, rule.writes, rule.origin, index)
 
 
@@ -216,7 +215,7 @@ cdef object _detail(Record record, Binding binding, bint has_grid):
     size = tuple([grid.size[axis] for axis in range(grid.dimensions)])
     group = tuple([grid.group[axis] for axis in range(grid.dimensions)]) if grid.has_group else None
     offset = tuple([grid.offset[axis] for axis in range(grid.dimensions)]) if grid.has_offset else None
-    arguments = tuple([(<Argument>argument).detail() for argument in binding.arguments])
+    arguments = tuple([(<Argument>each).detail() if binding.is_known() else UNKNOWN for each in binding.arguments])
     return details.Launch(binding.function, arguments, (size, group, offset))
 
 
@@ -234,10 +233,10 @@ cdef class _Call:
         )
 
 
-cdef Merger _merger(function, device):
+cdef Merger _merger(function, device, bint from_source):
     """The function holds it, and the kernel that a record holds holds the function."""
-    mergers = function.mergers
-    return mergers.get(device) or mergers.setdefault(device, Merger(function.subject, device))
+    mergers, key = function.mergers, (device, from_source)
+    return mergers.get(key) or mergers.setdefault(key, Merger(function.subject, device, from_source))
 
 
 cdef object _launch(
@@ -248,6 +247,7 @@ cdef object _launch(
         binding.refresh_parameters(kernel)
     if engine is None:
         make_good()  # rule: a plain queue's launch makes waits good
+        shared.note_use(None)
         wait_for = None if wait_for is None else export(wait_for)
         return nd_range(queue, kernel, size, group, offset, wait_for, counts_groups, may_be_empty)
     function = binding.function or function_of(kernel)
@@ -259,9 +259,12 @@ cdef object _launch(
     record.is_launch, record.labels, record.fence = True, launcher.labels, launcher.fence
     record.is_opaque, record.shape, record.work = launcher.is_opaque, launcher.serial, launcher.serial
     cdef bint has_grid = _read_grid(&record.command.grid, size, group, offset, counts_groups)
-    record.command.action = LAUNCH if has_grid and not binding.is_exposed else CALL
-    _read_arguments(record, binding, launcher)
-    if launcher.stop >= 0 and engine.narrows:
+    record.command.action = LAUNCH if has_grid else CALL
+    if binding.is_exposed and (launcher.is_opaque or not binding.is_known()):  # rule: native code sets arguments
+        record.fence = "native code has its handle, and may have set its arguments"
+    if binding.is_known():
+        _read_arguments(record, binding, launcher)
+    if launcher.stop >= 0:
         _narrow_to_views(record, binding, launcher)
     if has_grid:
         _note_grid(record, launcher)
@@ -278,8 +281,11 @@ cdef object _launch(
     record.command.kernel, record.command.kernel_lock = launcher.handle, &launcher.lock
     record.is_plain &= launcher.handle != NULL
     if engine.merges:
-        if launcher.merger is None or launcher.merger.device is not engine.device:
-            launcher.merger = _merger(function, engine.device)
+        if (
+            launcher.merger is None or launcher.merger.device is not engine.device
+            or launcher.merger.from_source != engine.merges_from_source
+        ):
+            launcher.merger = _merger(function, engine.device, engine.merges_from_source)
         record.command.merger = <PyObject *>launcher.merger
     record.hold(launcher)
     record.hold(kernel)  # NVIDIA's driver blocks when a kernel in use is released

@@ -24,4 +24,5 @@ cdef class LazyWaits:
     cdef uint64_t _least(self, uint64_t upto) except? 0
 
 cpdef int make_good(object unless_of=*) except -1
+cdef bint is_shared(Memory memory) except -1
 cpdef int share(Memory memory) except -1

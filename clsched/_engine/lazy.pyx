@@ -90,6 +90,10 @@ def forget(engine):
         make_good()
 
 
+cdef bint is_shared(Memory memory) except -1:
+    return _root(memory).sharers != 0
+
+
 cpdef int share(Memory memory) except -1:
     """The host or native code gets a way of its own to this memory, and so to all that overlaps it."""
     global _sharings

@@ -16,6 +16,7 @@ def _lend(engine: Engine) -> None:
     engine.loans += 1
     try:
         engine.join()  # rule: native code follows
+        engine.raise_if_refused()
     except BaseException:
         engine.loans -= 1
         raise

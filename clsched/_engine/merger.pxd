@@ -31,6 +31,7 @@ cdef struct Field:  # an argument, as `widening.layout` has it
 @cython.final
 cdef class Merger:
     cdef readonly object subject, device
+    cdef readonly bint from_source  # it may be widened from that, if need be
     cdef bint sees_groups, sees_size, is_cpu
     cdef atomic[bool] is_due  # the builder has something to do
     cdef public bint is_queued  # and has been asked

@@ -51,7 +51,8 @@ cdef inline uint64_t _scale(size_t size, size_t least) noexcept nogil:
 
 @cython.final
 cdef class Merger:
-    def __init__(self, subject, device):
+    def __init__(self, subject, device, bint from_source):
+        self.from_source = from_source
         self.subject, self.device, self.is_cpu = subject, device, device.type & cl.device_type.CPU
         self.sees_groups, self.sees_size = subject.sees_groups, subject.sees_size
 

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import gc
 import os
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,8 +18,9 @@ from clsched._engine.builder import BUILDER
 from clsched._engine.engine import SHARED, Engine
 from clsched._engine.ring import Ring
 from clsched._engine.watcher import Watcher
-from clsched._errors import Error, warn
+from clsched._errors import Error
 from clsched._memory.staging import Staging
+from clsched._status import fail_at_exit
 
 WATCH_ALL: list[Watcher] = []
 """These watch every queue that is made."""
@@ -40,13 +42,14 @@ def has_opened() -> bool:
     return _has_existed
 
 
-def open_engine(queue: Any, ring: Ring, merges: bool, has_lazy_waits: bool) -> Engine:
+def open_engine(queue: Any, ring: Ring, merge: bool | None, has_lazy_waits: bool) -> Engine:
     global _has_existed
     _has_existed = True
     _drop_idle()
-    engine = Engine(ring, merges, has_lazy_waits)
+    engine = Engine(ring, merge, has_lazy_waits)
     engine.staging = Staging(ring.context, ring.device, ring.size > 1 and not ring.always_timed)
-    engine.queue = weakref.ref(queue, lambda _: _abandon(engine))
+    engine.queue = weakref.ref(queue)
+    weakref.finalize(queue, _abandon, engine).atexit = False  # and it is not called while Python takes us apart
     SHARED.engines.append(engine)
     for watcher in list(WATCH_ALL):
         engine.watch(watcher)
@@ -59,25 +62,15 @@ def _abandon(engine: Engine) -> None:
     """The queue was dropped. Like releasing a driver queue, this flushes and does not wait."""
     engine.queue = None
     if SHARED.refusal is None:
-        _flush_for_the_last_time(engine)
+        engine.flush()
         engine.park()
         _drop_idle()
 
 
-def _flush_for_the_last_time(engine: Engine) -> None:
-    """No later call will raise a late error, so it becomes a warning."""
-    try:
-        engine.drain()
-        engine.flush()
-    except Error as error:
-        warn(str(error))
-        engine.flush()
-
-
 def _drop_idle() -> None:
-    """Let go of the engines whose queue is gone and whose work has ended."""
+    """Let go of the engines whose queue is gone and whose work has ended. A refusal keeps one until exit."""
     for engine in engines():
-        if engine.queue is None and not engine.statistics().in_flight:
+        if engine.queue is None and not engine.statistics().in_flight and engine.flight.refusal is None:
             lazy.forget(engine)
             with contextlib.suppress(ValueError):  # another thread was quicker
                 SHARED.engines.remove(engine)
@@ -87,7 +80,7 @@ def _drop_idle() -> None:
 
 def quiesce(engine: Engine) -> None:
     """Wait for all that can end without the host's help."""
-    _flush_for_the_last_time(engine)
+    engine.flush()
     if engine.loans:
         loans.fence_native_code(engine)
         engine.flush()
@@ -146,3 +139,6 @@ def _at_exit() -> None:
                 for event in dict.fromkeys(blockers):  # or NVIDIA's driver would wait for it as buffers are released
                     event.set_status(-1)
                 quiesce(engine)
+        if refusal := engine.flight.take_refusal():  # no call came to raise it
+            fail_at_exit(1)
+            print(f"clsched.Error: {refusal}", file=sys.stderr)

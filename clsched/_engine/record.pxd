@@ -21,7 +21,7 @@ cdef enum Action:
     FILL
 
 cdef enum Origin:  # of what we know about an access; `ORIGINS` has the names
-    FROM_MARK, FROM_DECLARE, FROM_SOURCE, FROM_FLAG, FROM_NOTHING, FROM_COMMAND
+    FROM_MARK, FROM_DECLARE, FROM_SOURCE, FROM_NOTHING, FROM_COMMAND
 
 cdef struct Grid:
     unsigned dimensions
@@ -58,7 +58,7 @@ cdef cppclass Command:  # it is used again, and then all from `step.number` up t
     int company  # the commands in its launch, if the driver took several as one
     Handle event  # owned; NULL unless `step.signals`
     atomic[bool] is_held  # the program has not dropped its lazy event
-    int error  # the driver's answer, if it refused
+    int error  # the driver's answer if it refused, or else that of a command that this one depends on
     bint is_retried
     vector[int64_t] sizes  # of each argument, negated for local memory
     vector[uint64_t] values  # their bytes, each starting on a new word; a fill's start with its pattern
@@ -78,7 +78,7 @@ cdef class Record:
     cdef uint64_t fresh_bytes  # of the held memory that no command used before
     cdef float length  # seconds on the device, rather too many than too few; 0 if unknown
     cdef uint64_t work_before  # for `LazyWaits`
-    cdef bint is_narrowed  # an operand stands for an array's view, and not for the whole buffer
+    cdef bint is_narrowed  # an operand stands for an array's view or a marked range, and not for its whole object
     cdef size_t explicit_parents  # the first so many came from `wait_for`
     cdef bint is_plain  # all its operands are plain memory objects, which it holds
     cdef bint is_opaque, uses_svm
@@ -91,7 +91,7 @@ cdef class Record:
     cdef public object labels  # of its operands
     cdef public object foreign  # events in `wait_for` that are not this queue's, or None
     cdef public bint is_gated  # one of those was pending
-    cdef public object alias  # a member's driver event of its own, made if its handle is asked for
+    cdef public object alias  # the driver event that native code is given, once its handle is asked for
     cdef list kept  # these live until it retires
     cdef public object detail  # all that the call said, while something watches that needs it
     cdef object function  # of a launch, until the watchers have seen it
@@ -101,6 +101,7 @@ cdef class Record:
 
     cdef int use(self, Memory memory, Span span, bint reads, bint writes, Origin origin, int index) except -1
     cdef void narrow(self, size_t use, int64_t offset, int64_t size) noexcept
+    cdef void widen(self) noexcept
     cdef int hold(self, object value) except -1
     cdef int add_value(self, const void *value, int64_t size) except -1
     cdef void let_go(self) noexcept

@@ -16,7 +16,7 @@ from clsched._core.access import Access
 from clsched._driver import calls
 from clsched._engine.details import MemoryUse
 
-cdef tuple ORIGINS = ("mark", "declare", "source", "flag", "unknown", "command")
+cdef tuple ORIGINS = ("mark", "declare", "source", "unknown", "command")
 cdef dict COMMAND_TYPES = {
     LAUNCH: cl.command_type.NDRANGE_KERNEL,
     COPY: cl.command_type.COPY_BUFFER,
@@ -118,6 +118,12 @@ cdef class Record:
                 span.start += offset
                 span.end = span.start + size  # rule: a view stands for all its bytes
                 self.is_narrowed = True
+
+    cdef void widen(self) noexcept:
+        """Let each operand stand for its whole object again."""
+        cdef size_t use
+        for use in range(self.command.operands.size()):
+            self.command.uses[use].span = (<Memory>self.command.operands[use].memory).span
 
     cdef int hold(self, object value) except -1:
         self.command.held.push_back(<PyObject *>value)

@@ -48,15 +48,22 @@ def failure(records: list[Record], gates: Gates) -> CommandFailed | None:
     return None
 
 
-def refusal(record: Record) -> Error:
-    """The error for a command that the driver refused after its call had returned."""
+def refusal(record: Record, others: int) -> Error:
+    """The error for a command that the driver refused after its call had returned. So many others did not run."""
     code = record.error
     kind: type[Error] = CommandInvalid if code <= cl.status_code.INVALID_VALUE else CommandFailed
     if code == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE:
         kind = CommandOutOfMemory
     routine = "clEnqueueNDRangeKernel" if record.is_launch else f"clEnqueue{record.name.title()}Buffer"
-    message = f"the driver refused {_title(record)}, so it did not run. Later commands may have run without it."
+    message = f"the driver refused {_title(record)}, so it did not run."
+    message += f" Nor did {others:,} more, which depended on it or were refused too." * bool(others)
     return kind(calls.error_record(routine, code, message))
+
+
+def left_out(record: Record) -> CommandFailed:
+    """The error for a wait for one of those commands, once the program has been told of the first."""
+    message = f"{_title(record)} did not run, as the driver refused it or a command that it depended on."
+    return CommandFailed(calls.error_record("clWaitForEvents", record.error, message))
 
 
 def pending(flight: Flight) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from clsched._driver import calls, devices
+from clsched._driver import calls, devices, ranges
 from clsched._errors import BadValue
+from clsched._kernels.inference import cache
 
 _PROPERTIES = cl.command_queue_properties
 _PROPERTIES_KEY = 0x1093  # CL_QUEUE_PROPERTIES
@@ -68,6 +69,20 @@ class Ring:
     def idle_queue(self) -> cl.CommandQueue:
         """For our own housekeeping. Nothing on it ever waits for the ring."""
         return calls.plain_queue(self.context, self.device)
+
+    @functools.cached_property
+    def shares_buffers_by_range(self) -> bool:
+        """On a driver that our tests run on, and once a trial has shown it for this device and version."""
+        if not devices.is_tested(self.device):
+            return False
+        key = cache.key(ranges.SOURCE, devices.model(self.device))
+        if (is_safe := cache.ACCESS.load(key)) is None:
+            try:
+                is_safe = ranges.writes_survive(self.context, self.device)
+            except cl.Error:
+                return False
+            cache.ACCESS.store(key, is_safe)
+        return is_safe
 
     def one_event(self, number: int, events: list[cl.Event]) -> cl.Event:
         """A marker behind the events that stand for a command, on a queue where no later one's marker precedes it."""

@@ -75,7 +75,7 @@ cpdef object transfer(Engine engine, object entry, dict named, object wait_for):
         record.command.action = CALL
     record.command.step.cost = record.size * (DEVICE_BYTE if host is None else HOST_BYTE)
     record.length = record.size * SLOW_BYTE
-    if engine.narrows and _reads_a_view(record, original):
+    if _reads_a_view(record, original):
         record.narrow(0, named.get("src_offset", 0), record.size)
     if engine.merges and record.command.action != CALL:
         _offer_as_launch(record, engine)

@@ -5,6 +5,7 @@ from libc.stdint cimport uint64_t
 from libcpp cimport bool
 from libcpp.atomic cimport atomic
 from libcpp.string cimport string
+from libcpp.unordered_set cimport unordered_set
 from libcpp.vector cimport vector
 
 from clsched._core.batches cimport Batcher
@@ -35,6 +36,7 @@ cdef class Window:
     cdef atomic[uint64_t] waited_after  # the newest command at the program's last wait
     cdef atomic[uint64_t] merging_until  # a command number; up to it, more commands are likely to mean fewer launches
     cdef atomic[uint64_t] refused  # the first that the driver refused and that nobody has reported, or 0
+    cdef atomic[uint64_t] lost  # how many commands have not run, since the program was last told
     cdef atomic[bool] is_stalled  # the driver is out of memory, and a caller must collect garbage
     cdef atomic[bool] is_stopping
     cdef atomic[int] claimants  # callers that wait for the turn itself
@@ -50,6 +52,7 @@ cdef class Window:
     cdef vector[Step *] steps  # the round at hand
     cdef size_t done  # how many of those the driver has
     cdef vector[Command *] singles  # what is left of the next one's batch, the leader at the bottom
+    cdef unordered_set[uint64_t] missing  # those commands, on which no other may run
     cdef string kind  # room for `Merger.offer`
     cdef Step *confined  # if set, every command goes to the driver queue of this one
 
@@ -67,6 +70,7 @@ cdef class Window:
 
     cdef void _submit_batch(self, Command *leader) noexcept nogil
     cdef bint _submit_single(self, Command *command) noexcept nogil
+    cdef bint _lacks_a_parent(self, Command *command) noexcept nogil
     cdef bint _has_work(self) noexcept nogil
     cdef void _run(self) noexcept nogil
     cdef void _linger(self) noexcept nogil

@@ -12,7 +12,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport UINT64_MAX
 from libcpp.atomic cimport memory_order_release
 
-from clsched._driver.opencl cimport MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
+from clsched._driver.opencl cimport FAILED_IN_WAIT_LIST, MEM_OBJECT_ALLOCATION_FAILURE, OUT_OF_HOST_MEMORY
 from clsched._engine.merger cimport Merger
 from clsched._engine.record cimport command_of
 from clsched._engine.threads cimport now, offer_core, prefetch_to_write, relax
@@ -118,6 +118,8 @@ cdef class Window:
         cdef uint64_t number, first = self.submitted.load() + 1, retired = self.retired.load()
         cdef uint64_t end = min(first + ROUND, self.newest.load() + 1)
         cdef Command *command
+        if not self.missing.empty() and not self.lost.load():
+            self.missing.clear()
         self.lanes.forget(retired)
         self.batcher.begin(retired)
         for number in range(first, end):
@@ -172,7 +174,7 @@ cdef class Window:
         cdef Step *step = leader.step.next_member
         if self.batcher.entries[self.done].has_company:
             (<Merger>leader.merger).note_company(leader)
-        if step != NULL and self.lanes.enqueue_batch(leader, self.batcher):
+        if step != NULL and self.missing.empty() and self.lanes.enqueue_batch(leader, self.batcher):
             self.merging_until.store(leader.step.number + 2 * ROUND, memory_order_release)
             return
         self.singles.push_back(leader)
@@ -183,7 +185,7 @@ cdef class Window:
 
     cdef bint _submit_single(self, Command *command) noexcept nogil:
         """False if it is to be tried again after a collection."""
-        cdef int code = self.lanes.enqueue(command)
+        cdef int code = FAILED_IN_WAIT_LIST if self._lacks_a_parent(command) else self.lanes.enqueue(command)
         if OUT_OF_HOST_MEMORY <= code <= MEM_OBJECT_ALLOCATION_FAILURE and not command.is_retried:
             command.is_retried = True
             self.is_stalled.store(True)
@@ -191,9 +193,18 @@ cdef class Window:
         if code:
             command.error = code
             self.lanes.enqueue_marker(command)
-            if not self.refused.load():
+            self.missing.insert(command.step.number)
+            if not self.lost.fetch_add(1):
                 self.refused.store(command.step.number)
         return True
+
+    cdef bint _lacks_a_parent(self, Command *command) noexcept nogil:
+        """On a plain queue, the parent's call would have raised before this command was made."""
+        if not self.missing.empty():
+            for parent in command.step.parents:
+                if self.missing.count(parent):
+                    return True
+        return False
 
     # The submitter
 

@@ -9,6 +9,7 @@ import pyopencl as cl
 
 from clsched._driver import calls, opencl
 from clsched._engine import lazy, loans, process
+from clsched._engine.engine import SHARED
 from clsched._engine.event import export
 from clsched._engine.transfer import submit_call
 from clsched._intercept.events import users_queue
@@ -141,6 +142,7 @@ def _free_svm(original: Any, svm: Any, queue: Any = None, wait_for: Any = None) 
     engine = _engine(queue or calls.bound_queue(svm))
     if engine is None:
         lazy.make_good()
+        SHARED.note_use(None)
         event = original(svm, queue, export(wait_for))
     else:  # any kernel might have held a pointer to it
         event = submit_call(engine, "free", functools.partial(original, svm), wait_for, fence="it frees SVM")

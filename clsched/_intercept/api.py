@@ -56,7 +56,7 @@ def declare(kernel: cl.Kernel, accesses: Mapping[Any, Access | str]) -> None:
 
 
 def kernel_access(kernel: cl.Kernel) -> dict[int, Access]:
-    """How each global, constant or image argument is ordered, short of marks and buffer flags."""
+    """How each global, constant or image argument is ordered, short of marks."""
     function = function_of(kernel)
     return {index: function.access(index) for index in function.memory}
 

@@ -1,6 +1,6 @@
 """Copies, fills, maps and markers: one stand-in for all of them, driven by the table of entry points."""
 
-from clsched._engine.engine cimport Engine
+from clsched._engine.engine cimport Engine, shared
 from clsched._engine.event cimport Ticket, ticket_of
 from clsched._engine.lazy cimport make_good, share
 from clsched._engine.transfer cimport transfer
@@ -40,6 +40,10 @@ cdef class _StandIn:
         cdef Engine engine = getattr(named.get("queue"), "_clsched", None)
         if engine is None:
             make_good()  # rule: a plain queue's copy makes waits good
+            shared.note_use(None)
+            for name, _ in self.entry.roles:
+                if is_memory(named.get(name)):
+                    describe(named[name])  # it may be a sub-buffer that we have not seen
             if self.is_map and is_memory(named.get(self.entry.roles[0][0])):  # for good, as we do not follow its end
                 share(describe(named[self.entry.roles[0][0]]))
             if named.get("wait_for") is None:

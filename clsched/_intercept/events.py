@@ -8,9 +8,9 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._driver import calls
-from clsched._engine import lazy, loans, process
+from clsched._engine import lazy, loans, process, reports
 from clsched._engine.engine import Engine, wait
-from clsched._engine.event import Ticket, event_for, own_event, real_event, ticket_of
+from clsched._engine.event import Ticket, from_handle, handle_of, real_event, ticket_of
 from clsched._engine.gates import is_pending
 from clsched._engine.watcher import Wait
 
@@ -23,14 +23,18 @@ _hash = calls.original("Event.__hash__")
 
 def wait_for_events(events: Iterable[cl.Event]) -> None:
     newest: dict[Engine, int] = {}
-    others = []
+    others, records = [], []
     for event in events:
         if (ticket := ticket_of(event)) is None:
             others.append(event)
         else:
             newest[ticket.engine] = max(ticket.record.number, newest.get(ticket.engine, 0))
+            records.append(ticket.record)
     for engine, upto in newest.items():
         engine.wait_or_skip(upto)
+    for record in records:
+        if record.error:
+            raise reports.left_out(record)
     if others or not newest:
         calls.wait_for_events(others)
 
@@ -44,6 +48,8 @@ def get_info(event: cl.Event, param: int) -> Any:
         return users_queue(value)
     if param == cl.event_info.COMMAND_TYPE and ticket is not None and ticket.record.is_merged:
         return ticket.record.command_type
+    if param == calls.STATUS and ticket is not None and ticket.record.error:
+        return ticket.record.error
     if param == calls.STATUS and ticket is not None:
         engine, number = ticket.engine, ticket.record.number
         earlier = engine.export(number)  # also flushes, so that a polling loop ends
@@ -93,20 +99,17 @@ def set_status(event: cl.UserEvent, status: int) -> None:
     calls.set_status(event, status)
 
 
-def from_int_ptr(int_ptr_value: int, retain: bool = True) -> cl.Event:
-    """The handle of one of our events gives one of ours again."""
-    event = calls.event_from_handle(int_ptr_value, retain)
-    for engine in process.engines():
-        if (record := engine.flight.submitted_with(int_ptr_value)) is not None:
-            return event_for(engine, record)
-    return event
-
-
 def _equal(event: cl.Event, other: object) -> Any:
     ours, theirs = ticket_of(event), ticket_of(other)
-    if ours is not None and theirs is not None:
-        return ours.record is theirs.record
-    return _equals(own_event(event), own_event(other)) if isinstance(other, cl.Event) else NotImplemented
+    if not isinstance(other, cl.Event):
+        return NotImplemented
+    if ours is None and theirs is None:
+        return _equals(event, other)
+    return ours is not None and theirs is not None and ours.record is theirs.record
+
+
+def _digest(event: cl.Event) -> int:
+    return _hash(event) if (ticket := ticket_of(event)) is None else hash(ticket.record)
 
 
 class DropGuard:
@@ -125,8 +128,8 @@ def patch() -> None:
     calls.event_info.redirect(get_info)
     calls.set_callback.redirect(set_callback)
     calls.set_status.redirect(set_status)
-    calls.event_from_handle.redirect(from_int_ptr)
+    calls.event_from_handle.redirect(from_handle)
     calls.event_time.redirect(get_profiling_info)
-    calls.event_handle.redirect(lambda event: calls.event_handle(own_event(event)))
-    _hash.redirect(lambda event: _hash(own_event(event)))
+    calls.event_handle.redirect(handle_of)
+    _hash.redirect(_digest)
     _equals.redirect(_equal)

@@ -13,6 +13,7 @@ from clsched._engine import lazy
 from clsched._engine.engine import SHARED, Engine
 from clsched._engine.event import export
 from clsched._engine.transfer import submit_call
+from clsched._errors import Error
 from clsched._memory.memory import Memory, host_memory
 
 
@@ -30,7 +31,11 @@ class MemoryMap(cl.MemoryMap):
 
     def __del__(self) -> None:
         if self._is_mapped and SHARED.refusal is None:
-            self.release()
+            try:
+                self.release()
+            except Error as refusal:  # of an earlier command. Nobody would hear it from here.
+                self.release()
+                self._queue._clsched.flight.refusal = refusal
 
 
 def adopt(engine: Engine, array: np.ndarray[Any, Any], mapped: Memory, is_pending: bool) -> Any:
@@ -62,6 +67,7 @@ def _unmap(memory_map: Any, queue: Any, wait_for: Any, written: list[Memory], fe
     engine = getattr(queue, "_clsched", None)
     if engine is None:
         lazy.make_good()
+        SHARED.note_use(None)
         return calls.unmap(memory_map, queue, export(wait_for))
     return submit_call(engine, "unmap", functools.partial(calls.unmap, memory_map), wait_for, written, fence)
 

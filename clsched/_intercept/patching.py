@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from clsched._driver import arrays as array_answers
-from clsched._driver import calls
+from clsched._driver import calls, handles
 from clsched._engine import process
 from clsched._intercept import allocators, arrays, builds, commands, events, kernels, maps
 
@@ -21,6 +21,7 @@ def _flush(queue: Any) -> None:
         return calls.flush(queue)
     queue._clsched.warn_if_finalized()
     queue._clsched.flush()
+    queue._clsched.raise_if_refused()
     calls.flush(queue._clsched.ring.home)
 
 
@@ -53,6 +54,8 @@ def patch() -> None:
         owners: list[Any] = [calls.Queue, cl.Kernel]
         for owner in owners:
             owner._clsched = None  # its Engine or its Binding
+        for buffer in handles.instances_of(calls.Buffer):
+            buffer._clsched_is_early = True
         calls.flush.redirect(_flush)
         calls.finish.redirect(_finish)
         calls.finalize.redirect(_finalize)

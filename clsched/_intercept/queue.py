@@ -28,7 +28,8 @@ class CommandQueue(cl.CommandQueue):
     """A `pyopencl.CommandQueue` that overlaps independent commands and gives the same results.
 
     `lanes` is the number of driver queues to spread them over: by default `CLSCHED_LANES`, else what suits
-    the device. `merge` says whether independent launches may run as one: by default `CLSCHED_MERGE`, else they may.
+    the device. Independent launches run as one where that cannot change a bit. `merge=True` also merges kernels whose
+    last bits might change, and `merge=False` nothing; the default is `CLSCHED_MERGE`.
     `lazy_waits` lets a wait return early if the program cannot tell: by default `CLSCHED_LAZY_WAITS`, else not.
     """
 
@@ -51,11 +52,11 @@ class CommandQueue(cl.CommandQueue):
         if SHARED.refusal:
             raise Error(SHARED.refusal)
         lanes = Defaults.lanes if lanes is None else devices.checked_lanes(lanes)
-        merges = switch("merge", Defaults.merge if merge is None else merge, True)
-        is_lazy = switch("lazy_waits", Defaults.lazy_waits if lazy_waits is None else lazy_waits, False)
+        merge = switch("merge", Defaults.merge if merge is None else merge)
+        is_lazy = bool(switch("lazy_waits", Defaults.lazy_waits if lazy_waits is None else lazy_waits))
         patch()
         ring = Ring(context, device, properties, Defaults.forced_lanes or lanes)
-        self._clsched = process.open_engine(self, ring, merges, is_lazy)
+        self._clsched = process.open_engine(self, ring, merge, is_lazy)
 
     # pyopencl.array asks for the first two several times in each operation. A subclass may assign to any.
     @functools.cached_property
@@ -96,6 +97,7 @@ class CommandQueue(cl.CommandQueue):
     def int_ptr(self) -> int:
         """The handle of a real queue. Native code may use it at any time, so scheduling ends for good."""
         engine = self._clsched
+        SHARED.note_use(None)  # as it is about to be by native code
         if not engine.is_exposed:
             engine.interrupt("reads queue.int_ptr")
             loans.lend_for_good(engine)
@@ -130,15 +132,15 @@ class Defaults:
     forced_lanes: int | None = None  # by a command such as `clsched check`, whatever they say
 
 
-def switch(name: str, given: object, default: bool) -> bool:
-    """An option that is on or off: as it is given, else as its environment variable says."""
+def switch(name: str, given: object) -> bool | None:
+    """An option that is on or off: as it is given, else as its environment variable says, else None."""
     if given is not None:
         return _checked(name, given)
     variable = f"CLSCHED_{name.upper()}"
     text = os.environ.get(variable, "").strip()
     if text not in ("", "0", "1"):
         raise BadValue(f"{variable} must be 0 or 1, not {text!r}")
-    return text == "1" if text else default
+    return text == "1" if text else None
 
 
 def _checked(name: str, given: object) -> bool:

@@ -34,7 +34,7 @@ class Function:
         self.can_be_copied = program.handle is not None or self._template is not None
         self.serial = next(_serials)
         self.launcher: Any = None  # the engine's digest of all this, with a kernel of its own; dropped at will
-        self.mergers: dict[cl.Device, Any] = {}  # the engine's, with the widened kernels
+        self.mergers: dict[tuple[cl.Device, bool], Any] = {}  # the engine's, with the widened kernels
         self.name: str = kernel.function_name
         self.declared: dict[int, Access] = {}
         self.views: ArrayViews | None = None  # if it is one of pyopencl.array's own
@@ -83,6 +83,11 @@ class Function:
 
     def check_claim(self, index: int, access: Access) -> None:
         argument = self.arguments[index]
+        if access is Access.READ and argument.is_always_written:
+            raise BadValue(
+                f"kernel {self.name}, {self.labels[index]}: it cannot be claimed as read, since the kernel always "
+                f"writes it ({argument.evidence}). Claim write or read_write, or leave the claim out."
+            )
         if access is Access.READ and argument.access not in (Access.READ, None):
             self._warn_once(index, f"claimed as read, but the source says: {argument.evidence}. The claim is obeyed.")
 
@@ -137,9 +142,7 @@ def _ask_driver(kernel: cl.Kernel, index: int) -> Argument:
         )
     except cl.Error:
         return Argument("", True)
-    if address == space.CONSTANT:
-        return Argument(str(name), True, Access.READ, "in constant memory")
     if qualifier in (image.READ_ONLY, image.WRITE_ONLY):
         access = Access.READ if qualifier == image.READ_ONLY else Access.WRITE
         return Argument(str(name), True, access, f"a {access.value}_only image")
-    return Argument(str(name), address == space.GLOBAL or qualifier == image.READ_WRITE)
+    return Argument(str(name), address in (space.GLOBAL, space.CONSTANT) or qualifier == image.READ_WRITE)

@@ -5,7 +5,6 @@ The analysis reads headers from disk, so its answer counts only if those are the
 
 from __future__ import annotations
 
-import functools
 import logging
 import os
 import re
@@ -18,6 +17,7 @@ import pyopencl as cl
 
 from clsched._driver import binary_cache, calls, devices
 from clsched._driver.macros import DeviceCompiler
+from clsched._kernels.inference.analyse import analyse
 from clsched._kernels.inference.options import as_given, parse_options
 from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
 from clsched._kernels.inference.source import Source, gather
@@ -94,25 +94,28 @@ class FromSource(Origin):
         reported = {handle.get_build_info(device, cl.program_build_info.OPTIONS) for device in built_for}
         if len(reported) > 1:
             raise CannotTell("it was built with other options for each device")
-        self._options = build.options if build else reported.pop()
-        self._source = self._gather(text)
+        self._options = build.options if build else min(reported)
+        self._source = self._gather(text, min(reported))
         self.recipe = Recipe(self._source, self._options if build else as_given(self._options), self._compiler)
         self.needs_headers_now = build is not None and self._source.may_include
 
-    def _gather(self, text: str | bytes) -> Source:
-        hidden = self._compiler.hidden_options
+    def _gather(self, text: str | bytes, reported: str) -> Source:
+        """With the options that the driver really read."""
+        if variable := self._compiler.doubtful_variable:
+            raise CannotTell(f"{variable} is set, or was, and may have added build options")
+        added = self._compiler.added_options
         if self._build is None:
-            if not self._options.rstrip().endswith(hidden):  # PoCL reports them
+            if self._may_be_cached() or not reported.rstrip().endswith(added.strip()):
                 raise CannotTell(f"the environment may have added build options{_TOO_EARLY}")
-            return gather(text, self._options)
-        given, added = parse_options(self._options), parse_options(hidden)
-        if added.include_dirs or added.macro_names & given.macro_names or (hidden and self._build.cache_hits):
+            return gather(text, reported)
+        options, given, extra = f"{self._options} {added}", parse_options(self._options), parse_options(added)
+        is_reported = all(map(devices.reports_added_options, self._devices)) and not self._build.cache_hits
+        is_confirmed = _for_the_preprocessor(reported) == _for_the_preprocessor(options) if is_reported else not added
+        if not is_confirmed or extra.include_dirs or extra.macro_names & given.macro_names:
             raise CannotTell("the build options in the environment may or may not have had their way")
-        return gather(text, f"{self._options} {hidden}")
+        return gather(text, options)
 
     def examine(self) -> ProgramReport:
-        from clsched._kernels.inference.analyse import analyse
-
         report = analyse(self._source, self._compiler)
         try:
             doubt = self._doubt(report.headers)
@@ -135,11 +138,8 @@ class FromSource(Origin):
         path = Path(header.path)
         if path.is_relative_to(self._source.directory) and not any(map(path.is_relative_to, absolute)):
             return header.is_read
-        if header.is_read and not calls.is_pyopencls_header(header.path) and self._may_be_cached:
-            return True
         return _has_changed(path, _BEFORE_ANY_BUILD)
 
-    @functools.cached_property
     def _may_be_cached(self) -> bool:
         """Whether it may be a binary from pyopencl's cache, and so of any age."""
         is_known = all(map(devices.has_known_binaries, self._devices))
@@ -152,6 +152,11 @@ class FromSource(Origin):
         again = calls.new_program(self._handle.get_info(cl.program_info.CONTEXT), self._source.text)
         calls.build(again, os.fsencode(self._options), self._devices)
         return again.get_info(cl.program_info.BINARIES) == self._handle.get_info(cl.program_info.BINARIES)
+
+
+def _for_the_preprocessor(options: str) -> list[tuple[str, str]]:
+    """Enough of each -D, -U and -I to compare what a driver reports with what it was given."""
+    return re.findall(r'(?<!\S)(-[DUI])\s*"?([\w/.]*)', options)
 
 
 def _doubt_of_seen(header: Header, build: Build) -> str | None:

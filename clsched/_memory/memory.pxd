@@ -30,6 +30,7 @@ cdef class Memory:
     cdef public object views  # keeps the storage's entry in `VIEWED` alive
     cdef bint is_unplaced  # a view of storage that the driver does not name
     cdef uint64_t sharers  # its maps and its views', and the times that a handle crossed to or from native code
+    cdef bint is_early  # it is older than our patches, so it may have sub-buffers that we never saw
     cdef bint is_used  # by a command that the driver took
 
 cdef dict viewed

@@ -121,6 +121,7 @@ cdef Memory _describe_object(object value, Memory parent):
     if type(value) is PooledBuffer:
         memory.kind = POOLED
         return memory
+    memory.is_early = "_clsched_is_early" in PyObject_GenericGetDict(value, NULL)
     driver.clGetMemObjectInfo(handle, opencl.MEM_TYPE, sizeof(kind), &kind, NULL)
     driver.clGetMemObjectInfo(handle, opencl.MEM_ASSOCIATED_MEMOBJECT, sizeof(Handle), &below, NULL)
     memory.kind = BUFFER if kind == opencl.MEM_OBJECT_BUFFER else PIPE if isinstance(value, cl.Pipe) else IMAGE

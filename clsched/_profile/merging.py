@@ -69,14 +69,14 @@ class Chances:
         return Chance(kind, _limit(function, kernel), kernel.constants)
 
     def _examine(self, function: Function) -> _Kernel | str:
-        device = self._engine.ring.device
+        device, from_source = self._engine.ring.device, self._engine.merges_from_source
         try:
-            held_equal = ways.widener(function.subject, device).held_equal
+            held_equal = ways.widener(function.subject, device, from_source).held_equal
         except (CannotMerge, cl.Error, OSError) as reason:
             return str(reason)
         labelled = zip(function.labels, function.arguments, strict=True)
         constants = frozenset(label for label, argument in labelled if argument.space is Space.CONSTANT)
-        return _Kernel(Merger(function.subject, device), held_equal, constants)
+        return _Kernel(Merger(function.subject, device, from_source), held_equal, constants)
 
 
 def _limit(function: Function, kernel: _Kernel) -> str | None:

@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from clsched._driver import calls
 from clsched._engine.details import UNSEEN, Launch, MemoryArgument, ParameterArgument, Transfer
-from clsched._engine.engine import Engine
+from clsched._engine.engine import SHARED, Engine
 from clsched._engine.record import Record
 from clsched._engine.watcher import Wait, Watcher
 from clsched._memory import allocations
@@ -72,11 +72,18 @@ class Recording(Watcher):
         self.made.append(set())
         self._began_after = engine.flight.newest
         self._parameters = {known: (known.value.tobytes(), use) for known, (_, use) in self._parameters.items()}
+
+        def note_use(used: Engine | None) -> None:
+            if used is not engine and self.is_own_thread():
+                self.note("it enqueues on another queue or through a handle, and a replay would drop that", _OUTSIDE)
+
         engine.watch(self)
+        SHARED.captures += (note_use,)
         try:
             with allocations.listening(self.allocated):
                 step()
         finally:
+            SHARED.captures = tuple(other for other in SHARED.captures if other is not note_use)
             engine.unwatch(self)
         for parameter, (_, use) in list(self._parameters.items()):
             self._note_parameter(parameter, use)
@@ -146,8 +153,8 @@ class Recording(Watcher):
         if isinstance(operand, str) and is_memory(value):
             value = MemoryArgument(memory_of(value), None, memory_of(value).region)
         if value is UNSEEN:
-            fault = f"{recorded.where(operand)} was set before clsched could see it"
-            self.note(fault, "Set it again, or pass it in the launch")
+            fault = f"{recorded.where(operand)} may have been set where clsched could not see it"
+            self.note(fault, "Pass it in the launch")
         elif isinstance(value, ParameterArgument):
             self._note_parameter(value.parameter, recorded.where(operand))
         elif isinstance(value, MemoryArgument):

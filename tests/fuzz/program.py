@@ -5,12 +5,12 @@ import hashlib
 
 import numpy as np
 
-from . import arguments, bursts, deferring, lazy, ordering, views
+from . import arguments, bursts, deferring, handles, lazy, ordering, views
 from .run import Run
 
 STEPS = [
     step
-    for module in (ordering, deferring, arguments, lazy, views)
+    for module in (ordering, deferring, arguments, lazy, views, handles)
     for name, step in sorted(vars(module).items())
     if name.startswith("do_")
 ]

@@ -8,9 +8,13 @@ import pyopencl.array as cla
 import pyopencl.tools
 
 import clsched
-from clsched._check.rounding import MergeAll
+from clsched._engine.watcher import Watcher
 
 from .machine import BYTES, FLAGS, MIX_TYPES, N, overlapping
+
+
+class MergeAll(Watcher):
+    merges_all = True
 
 
 def may_share(places):
@@ -27,9 +31,10 @@ class Run:
         self.data = np.random.default_rng(seed)
         self.seen = []  # every array that the host has looked at
         self.is_lazy = seed % 4 != 1 if seed % 3 == 0 else seed % 4 == 1  # mostly where lengths are known at once
+        self.merge = None if seed % 7 == 1 else True  # the kernels here have no floating-point arithmetic
         self.queue = self.make_queue()
         if self.scheduled and seed % 5 == 2:  # as on a driver that we have not tried
-            self.queue._clsched.spreads_views = False
+            self.queue._clsched.ring.shares_buffers_by_range = False
         if self.scheduled and seed % 3 == 0:  # in the others, timing decides what merges
             self.queue._clsched.watch(MergeAll())
         self.other = self.make_queue() if self.random.random() < 0.5 else cl.CommandQueue(self.context)
@@ -59,7 +64,7 @@ class Run:
         lanes = self.random.choice([2, 3, 4, 8, 32])
         if not self.scheduled:
             return cl.CommandQueue(self.context)
-        return clsched.CommandQueue(self.context, lanes=lanes, lazy_waits=self.is_lazy)
+        return clsched.CommandQueue(self.context, lanes=lanes, merge=self.merge, lazy_waits=self.is_lazy)
 
     def values(self, blocks=1):
         return self.data.integers(0, 1 << 32, blocks * N, np.uint32)

@@ -14,8 +14,9 @@ def _start() -> None:
             importlib.import_module(__name__)
     finally:
         sys.modules.setdefault(__name__, ours)
-    if os.environ.get("CLSCHED_CHILDREN") and all(map(importlib.util.find_spec, ("clsched", "pyopencl"))):
-        importlib.import_module("clsched._cli.scheduling").start_in_child()
+    if os.environ.get("CLSCHED_CHILDREN") and importlib.util.find_spec("clsched"):
+        with importlib.import_module("clsched._imports").IMPORTS:
+            importlib.import_module("clsched._cli.scheduling").start_in_child()
 
 
 if __name__ == "sitecustomize":

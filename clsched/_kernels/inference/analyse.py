@@ -1,146 +1,110 @@
-"""Parses a program as its device would, and caches the answer."""
+"""Gives the report on a program: from the cache, or else from a process that parses it.
+
+clang recurses once for each level of an expression, and a macro can make any number of those. Where that overflows its
+stack, it must take no more than that process with it.
+"""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import itertools
-import logging
+import importlib.metadata
 import os
-import traceback
-from collections.abc import Iterator
+import pickle
+import subprocess
+from typing import Any
 
-import attrs
+from clsched import _child
+from clsched._errors import Error, warn
+from clsched._files import cache_dir
+from clsched._kernels.inference import cache, headers
+from clsched._kernels.inference.report import CannotTell, ProgramReport
+from clsched._kernels.inference.source import Compiler, Source
 
-from clsched._errors import Error
-from clsched._kernels.inference import cache, clang, headers, kernels, predefined, prelude
-from clsched._kernels.inference.names import Names, is_askable
-from clsched._kernels.inference.predefined import Compiler
-from clsched._kernels.inference.report import CannotTell, Header, ProgramReport
-from clsched._kernels.inference.scan import Scan, scan
-from clsched._kernels.inference.source import MAIN, Source, check_size
-from clsched._kernels.inference.unit import Unit, parse
+READY = b"the parser of clsched is ready\n"
 
-_FLAGS = (
-    "-x cl -cl-no-stdinc -nostdinc -Xclang -fdeclare-opencl-builtins -ferror-limit=0 -fno-spell-checking "
-    "-Wno-everything -Werror=implicit-function-declaration -Werror=implicit-int -Werror=int-conversion "
-    "-Werror=initializer-overrides -Xclang -disable-pragma-debug-crash"
-)
-
-log = logging.getLogger("clsched")
+_idle: dict[int, _Parser] = {}  # by our process id, so that a forked child starts its own
 
 
 def analyse(source: Source, compiler: Compiler) -> ProgramReport:
     """Any fault of ours means that we cannot tell. What a signal's handler raises is the program's, and passes."""
     try:
-        return _recall_or_parse(source, compiler)
-    except clang.Interrupted as carrier:
-        interruption = carrier.__cause__ or carrier
-    except (CannotTell, Error) as reason:
-        return ProgramReport.unread(str(reason))
-    except Exception as error:
-        if _is_from_a_handler(error):
+        key = cache.key(source.text, source.options, source.may_include and source.directory, compiler.identity)
+        if (cached := cache.ACCESS.load(key)) is not None:
+            report = ProgramReport.from_json(cached)
+            if headers.are_unchanged(report.headers):
+                return report
+        report = _parse(source, compiler)
+        cache.ACCESS.store(key, report.to_json())
+        return report
+    except (CannotTell, Error, OSError, importlib.metadata.PackageNotFoundError) as reason:
+        if isinstance(reason, OSError) and reason.errno is None:  # such as a handler's TimeoutError
             raise
-        log.debug("the analysis failed", exc_info=True)
-        return ProgramReport.unread(f"the analysis failed with {error!r}")
-    raise interruption
-
-
-def _is_from_a_handler(error: Exception) -> bool:
-    """A signal's handler is given the frame that it interrupts."""
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for caller, callee in itertools.pairwise(frames):
-        given = list(callee.f_locals.values())
-        given += [item for value in given if type(value) is tuple for item in value]
-        if any(value is caller for value in given):
-            return True
-    return False
-
-
-def _recall_or_parse(source: Source, compiler: Compiler) -> ProgramReport:
-    key = cache.key(source.text, source.options, source.may_include and source.directory, compiler.identity)
-    if (cached := cache.ACCESS.load(key)) is not None:
-        report = ProgramReport.from_json(cached)
-        if headers.are_unchanged(report.headers):
-            return report
-    report = _parse(source, compiler)
-    cache.ACCESS.store(key, report.to_json())
-    return report
+        return ProgramReport.unread(str(reason))
 
 
 def _parse(source: Source, compiler: Compiler) -> ProgramReport:
-    program = _Program(source, compiler)
-    while True:
-        program.preprocess()
-        report, puzzling = program.follow()
-        if puzzling <= program.asked:
-            return attrs.evolve(report, headers=program.headers, examined=program.examined)
-        program.asked |= puzzling  # they may be macros of the device's
+    """A parser serves one caller at a time. So a second thread, or a signal's handler, gets another."""
+    environment = os.environ | {"CLSCHED_CACHE_DIR": str(cache_dir().absolute())}
+    job = source, environment, compiler.address_bits, compiler.identity, compiler.extensions
+    parser = _idle.pop(os.getpid(), None)
+    if parser is None or not parser.send(job):
+        parser = _Parser()
+        parser.send(job)
+    try:
+        while isinstance(answer := parser.receive(), tuple):
+            parser.send(compiler.print(*answer))
+    except BaseException:
+        parser.close()
+        raise
+    if _idle.setdefault(os.getpid(), parser) is not parser:
+        parser.close()
+    if isinstance(answer, str):
+        raise CannotTell(answer)
+    return answer
 
 
-class _Program:
-    """The device's macros decide which headers are read, and those decide which macros matter."""
+class _Parser:
+    """The process that runs `parser_process.py`. It ends when its input does."""
 
-    def __init__(self, source: Source, compiler: Compiler) -> None:
-        self._source, self._compiler = source, compiler
-        self._main, self._defines, self._prelude = (
-            os.path.join(source.directory, name) for name in (MAIN, "<options>", "<prelude>")
-        )
-        self._given = {self._main: source.text, self._defines: os.fsencode(source.options.directives())}
-        # Without -cl-std the standard says 1.2, and some drivers take a later version all the same.
-        self._standards = [source.options.standard] if source.options.standard else ["CL1.2", "CL3.0"]
-        self._scans: dict[bytes, Scan] = {}
-        self._directives = "\n"
-        self._contents: dict[str, bytes] = {}
-        self._effect: str | None = None
-        self.asked: set[str] = set()
-        self.headers: tuple[Header, ...] = ()
-        self.examined: tuple[str, ...] = ()
+    def __init__(self) -> None:
+        if _child.is_possible():
+            pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+            self._child = _child.start(f"{__package__}.parser_process", stdin=pipe, stdout=pipe, stderr=nowhere)
+            assert self._child.stdin and self._child.stdout
+            self._input, self._output = self._child.stdin, self._child.stdout
+            if any(line.endswith(READY) for line in self._output):  # a `sitecustomize` may print first
+                if hasattr(os, "fork"):
+                    self._child.wait()  # it has left the work to a child of its own
+                return
+            self.close()
+        warn("kernels are not analysed, and so do not overlap: no Python process could be started to parse them")
+        raise CannotTell("no Python process could be started to parse it")
 
-    @contextlib.contextmanager
-    def _parse(self, standard: str, *, outline: bool = False) -> Iterator[Unit]:
-        files = self._given | {self._prelude: (prelude.text() + self._directives + prelude.POSTLUDE).encode("latin-1")}
-        arguments = [*_FLAGS.split(), "-target", "spir64" if self._compiler.address_bits == 64 else "spir"]
-        arguments += ["-include", self._defines, "-include", self._prelude, *self._source.options.for_clang]
-        arguments += [f"-cl-std={standard}", *(f"-I{folder}" for folder in headers.folders(self._source))]
-        with parse(self._main, files, arguments, outline=outline) as unit:
-            yield unit
+    def send(self, message: object) -> bool:
+        """False if the process has gone."""
+        try:
+            self._input.write(pickle.dumps(message))
+            self._input.flush()
+        except BrokenPipeError:
+            self.close()
+            return False
+        return True
 
-    def _scan(self, unit: Unit, path: str, content: bytes) -> Scan:
-        if content not in self._scans:
-            self._scans[content] = scan(content, *unit.tokens(path, len(content)))
-        return self._scans[content]
+    def receive(self) -> Any:
+        try:
+            return pickle.load(self._output)
+        except (EOFError, ValueError, pickle.UnpicklingError):
+            raise CannotTell("clang crashed on it, as it does on a very deep expression") from None
 
-    def preprocess(self) -> None:
-        """Until the device has answered for every name that matters in the files that its answers lead to."""
-        options, before = self._source.options, None
-        while self._directives != before:
-            with self._parse(self._standards[0], outline=True) as unit:
-                includes = unit.includes()
-                self._contents = {include.path: unit.content(include.path) for include in includes if include.path}
-                check_size(len(self._source.text) + sum(map(len, self._contents.values())))
-                scans = [self._scan(unit, *file) for file in (self._given | self._contents).items()]
-                names = Names(scans, itertools.chain(unit.macros(), predefined.STANDARD, self._compiler.extensions))
-            self.asked |= names.tested | names.computed | names.joined | (names.pasted - prelude.unpasteable())
-            answers = predefined.ask(self._compiler, options, self.asked)
-            before, self._directives = self._directives, predefined.directives(answers, options, names.macros)
-        names.check(answers)
-        self.examined = tuple(sorted(name for name in names.tested | names.computed if name.startswith("get_")))
-        if includes and not self._source.may_include:
-            raise CannotTell(f"{includes[0].name} is included in a way that the analysis does not follow")
-        self.headers, self._effect = headers.describe(self._source, includes, self._contents), names.unseen_effect()
+    def close(self) -> None:
+        for stream in (self._input, self._output):
+            with contextlib.suppress(OSError):
+                stream.close()
+        self._child.wait()
 
-    def follow(self) -> tuple[ProgramReport, set[str]]:
-        """The verdicts, and the names at which clang found errors."""
-        failed, puzzling = [], set()
-        for standard in self._standards:
-            with self._parse(standard) as unit:
-                failure = unit.error and f"clang reports {unit.error.replace(self._main + ':', 'line ')}"
-                if unit.is_cut_short:
-                    raise CannotTell(failure)
-                if any(unit.content(path) != content for path, content in self._contents.items()):
-                    raise CannotTell("a header is being changed")
-                if failure is None:
-                    return kernels.follow(unit, self._effect), set()
-                failed.append(kernels.signatures(unit, failure, self._effect))
-                puzzling |= set(filter(is_askable, unit.words_in_error())) - prelude.unpasteable()
-        return next((report for report in failed if report.beyond), failed[0]), puzzling
+
+@atexit.register
+def _close_idle() -> None:
+    if parser := _idle.pop(os.getpid(), None):
+        parser.close()

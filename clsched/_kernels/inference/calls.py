@@ -22,6 +22,7 @@ _BUILTINS = [
     ]
 ]
 _GROUP_COPY = re.compile(r"async_work_group(_strided)?_copy")
+_MAY_NOT_WRITE = re.compile(r"\w*(cmpxchg|compare_exchange|_min|_max)\w*|async_\w+|wait_group_events")
 _ADDS_OFFSET = re.compile(r"vload\w*|vstore\w*|async_\w+")
 
 
@@ -42,6 +43,9 @@ class Calls:
         function = definition if definition.kind == clang.FUNCTION else function
         self._declared[clang.name_of(function)][function.identity] = function
 
+    def is_overloaded(self, function: Cursor) -> bool:
+        return len(self._declared[clang.name_of(function)]) > 1
+
     def follow(self, body: Body, call: Cursor, values: list[Nodes], given: list[Type]) -> Nodes:
         """The nodes that the result may point with."""
         callee = _callee(call)
@@ -51,10 +55,12 @@ class Calls:
         name, result = clang.name_of(callee), types.type_of(call)
         body.calls.add(name)
         shape = [self._types.holds_address(type_) for type_ in (result, *given)]
-        found = self._builtin(body, call, name, values)
+        found = self._builtin(body, call, name, values, given)
         if found is None and callee.identity not in self._own and any(shape):
             body.give_up(f"calls {name}", call)
         found = found or NOTHING
+        if callee.identity in self._own and len(self._declared[name]) == 1:
+            body.acts += self._declared[name]
 
         for function in self._declared[name].values():
             targets = clang.parameters(function)
@@ -73,7 +79,7 @@ class Calls:
                 body.give_up(f"calls the variadic function {name}", call)
         return found if result.kind in types.ADDRESSES else NOTHING
 
-    def _builtin(self, body: Body, call: Cursor, name: str, values: list[Nodes]) -> Nodes | None:
+    def _builtin(self, body: Body, call: Cursor, name: str, values: list[Nodes], given: list[Type]) -> Nodes | None:
         """None for one that is not listed."""
         everything = NOTHING.union(*values)
         if _GROUP_COPY.fullmatch(name):
@@ -84,6 +90,9 @@ class Calls:
             return None
         self._graph.read.update(read)
         self._graph.written.add(written, call)
+        spaces = {self._types.space_of(types.behind(type_)) for type_ in given if type_.kind in types.ADDRESSES}
+        if written and spaces == {types.GLOBAL} and not (_MAY_NOT_WRITE.fullmatch(name) or self._declared[name]):
+            body.acts.append(written)
         if _ADDS_OFFSET.fullmatch(name):
             body.moved.add(everything, call)
         return everything

@@ -9,12 +9,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_longlong, c_size_t, c_uint, c_ulong, c_void_p
 from typing import Any
 
-from clsched._kernels.inference.guard import Guarded
 from clsched._kernels.inference.report import CannotTell
 
 # CXCursorKind
@@ -27,14 +25,16 @@ NAME, MEMBER, CALL, INTEGER = 101, 102, 103, 106
 LITERALS = frozenset((*range(106, 111), 130))
 PARENS, UNARY, SUBSCRIPT, BINARY, COMPOUND_ASSIGN, CONDITIONAL, CAST, COMPOUND_LITERAL, LIST = range(111, 120)
 STATEMENT_EXPRESSION, GENERIC, SIZEOF = 121, 122, 136
-UNNAMED_STATEMENT, BLOCK, RETURN, ASM = 200, 202, 214, 215
+UNNAMED_STATEMENT, BLOCK, ASM = 200, 202, 215
+IF, SWITCH, WHILE, DO, FOR, GOTO = range(205, 211)
+CONTINUE, BREAK, RETURN = range(212, 215)
 STATEMENTS = frozenset((*range(201, 211), 212, 213, RETURN, 230, 231))  # those of C, without the indirect goto
 ATTRIBUTES = range(400, 500)
 MACRO, INCLUDE = 501, 503
 
 # CXUnaryOperatorKind, CXBinaryOperatorKind, CX_StorageClass, CXTokenKind
 INCREMENTS, ADDRESS_OF, DEREFERENCE, LAST_ARITHMETIC_UNARY = range(1, 5), 5, 6, 10
-ADD, SUBTRACT, ASSIGN, COMMA = 6, 7, 22, 33
+ADD, SUBTRACT, AND, OR, ASSIGN, COMMA = 6, 7, 20, 21, 22, 33
 EXTERN, STATIC = 2, 3
 KEYWORD, IDENTIFIER, COMMENT = 1, 2, 4
 
@@ -130,6 +130,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "getArrayElementType": (Type, Type),
     "getTypeDeclaration": (Cursor, Type),
     "getArraySize": (c_longlong, Type),
+    "Type_getSizeOf": (c_longlong, Type),
     "getAddressSpace": (c_uint, Type),
     "isConstQualifiedType": (c_uint, Type),
     "getCursorResultType": (Type, Cursor),
@@ -139,13 +140,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 
-_NO_HANDLERS = "LIBCLANG_DISABLE_CRASH_RECOVERY"
-
-
 class _Library:
     """`api.name` is `clang_name`."""
-
-    lock = threading.RLock()  # for the index
 
     @functools.cached_property
     def _library(self) -> ctypes.CDLL:
@@ -155,14 +151,8 @@ class _Library:
 
     @functools.cached_property
     def index(self) -> int:
-        """Made without libclang's signal handlers. They would displace the program's, and the driver's."""
-        if _NO_HANDLERS in os.environ:
-            return self.createIndex(0, 0)
-        try:
-            os.putenv(_NO_HANDLERS, "1")
-            return self.createIndex(0, 0)
-        finally:
-            os.unsetenv(_NO_HANDLERS)
+        os.environ["LIBCLANG_DISABLE_CRASH_RECOVERY"] = "1"  # a fresh process is the safer way to go on
+        return self.createIndex(0, 0)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -177,33 +167,22 @@ class _Library:
 api = _Library()
 
 
-class Interrupted(BaseException):
-    """Carries an exception from a callback, as its cause, past all that handles the analysis's own errors."""
-
-
-class _Found(list[Cursor]):
-    error: BaseException | None = None
-
-
-def _collect_child(child: Cursor, _parent: Cursor, found: _Found) -> int:
+def _collect_child(child: Cursor, _parent: Cursor, found: list[Cursor]) -> int:
     found.append(child)
     return 1
 
 
-def _collect_field(field: Cursor, found: _Found) -> int:
+def _collect_field(field: Cursor, found: list[Cursor]) -> int:
     found.append(field)
     return 1
 
 
-_COLLECT_CHILD = _Visitor(Guarded(_collect_child))
-_COLLECT_FIELD = _FieldVisitor(Guarded(_collect_field))
+_COLLECT_CHILD, _COLLECT_FIELD = _Visitor(_collect_child), _FieldVisitor(_collect_field)
 
 
 def _visit(visit: Callable[..., int], parent: Cursor | Type, collect: Any) -> list[Cursor]:
-    found = _Found()
+    found: list[Cursor] = []
     visit(parent, collect, found)
-    if found.error is not None:
-        raise Interrupted from found.error
     return found
 
 

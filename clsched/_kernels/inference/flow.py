@@ -7,11 +7,13 @@ escaped already, unless it was forged; each way to forge one is reported as reac
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from clsched._kernels.inference import clang, types
+from clsched._kernels.inference import certainty, clang, types
 from clsched._kernels.inference.calls import Calls
+from clsched._kernels.inference.certainty import Certain
 from clsched._kernels.inference.clang import Cursor, Type, api
 from clsched._kernels.inference.graph import FROM_MEMORY, NOTHING, Body, Graph, Nodes
 from clsched._kernels.inference.report import CannotTell
@@ -35,7 +37,13 @@ _HARMLESS_ATTRIBUTES = frozenset(
 )
 _UNLISTED = "uses syntax that the analysis does not follow"
 
+_MAKE_OBJECTS = (clang.CALL, clang.CONDITIONAL, clang.BINARY, clang.COMPOUND_LITERAL, clang.STATEMENT_EXPRESSION)
+
 _VALUE, _VARIABLE, _PLACE = range(3)
+
+
+class TooDeep(CannotTell):
+    """Nothing is said of such a program, as for one that is too deep for clang."""
 
 
 class _Result(NamedTuple):
@@ -52,7 +60,7 @@ class Flow:
 
     def __init__(self, declarations: Sequence[Cursor], known: types.Types) -> None:
         self.graph, self._types = Graph(), known
-        self._calls = Calls(declarations, self.graph, known)
+        self.calls = Calls(declarations, self.graph, known)
         self._bodies: dict[int, Body] = {}
         self._state = {d.identity for d in declarations if d.kind == clang.VARIABLE and known.is_state(d)}
         self._visited = 0
@@ -70,25 +78,54 @@ class Flow:
                 unvisited += found[function.identity].callees
         return list(found.values())
 
+    def stack_bytes(self, kernel: Cursor) -> int:
+        """As if every call were inlined, and none shared its room with another. Recursion has no bound."""
+        total = {kernel.identity: sys.maxsize}
+        path = [(kernel.identity, iter(self._bodies[kernel.identity].callees))]
+        while path:
+            key, callees = path[-1]
+            if (callee := next((each.identity for each in callees if each.identity not in total), None)) is not None:
+                total[callee] = sys.maxsize
+                path.append((callee, iter(self._bodies[callee].callees)))
+            else:
+                body = self._bodies[path.pop()[0]]
+                total[key] = min(body.stack_bytes + sum(total[each.identity] for each in body.callees), sys.maxsize)
+        return total[kernel.identity]
+
+    def certain_writes(self, kernel: Cursor) -> list[Nodes]:
+        """Every work-item writes through one node of each."""
+        acts, unvisited = set[Hashable](), [kernel.identity]
+        while unvisited:
+            new = self._bodies[unvisited.pop()].certain - acts
+            acts |= new
+            unvisited += [act for act in new if isinstance(act, int) and act in self._bodies]
+        return [act for act in acts if isinstance(act, frozenset)]
+
     def _walk(self, function: Cursor) -> Body:
         """Evaluate the tree bottom-up, on a stack of our own: generated code nests deeply."""
         self._function, self._body = function, Body()
         self._in_statement_expression = 0
-        stack: list[tuple[Cursor, list[Cursor], list[_Result]]] = [(function, self._children(function), [])]
-        while stack:
-            cursor, unvisited, results = stack[-1]
+        stack: list[tuple[Cursor, list[Cursor], list[_Result], list[Certain]]]
+        stack = [(function, self._children(function), [], [])]
+        while True:
+            cursor, unvisited, results, certain = stack[-1]
             if unvisited:
                 child = unvisited.pop()
-                stack.append((child, self._children(child), []))
+                stack.append((child, self._children(child), [], []))
                 if len(stack) > MAX_DEPTH:
-                    raise CannotTell(f"the source nests deeper than the limit of {MAX_DEPTH}")
+                    raise TooDeep(f"the source nests deeper than the limit of {MAX_DEPTH}")
                 continue
             stack.pop()
+            self._body.acts.clear()
             if cursor.kind in clang.EXPRESSIONS:
                 stack[-1][2].append(self._evaluate(cursor, results))
             else:
                 self._statement(cursor, results)
-        return self._body
+            whole = certainty.combine(cursor, certain, self._body.acts)
+            if not stack:
+                self._body.certain = whole.acts
+                return self._body
+            stack[-1][3].append(whole)
 
     def _children(self, cursor: Cursor) -> list[Cursor]:
         """In reverse order, without the parts that never run."""
@@ -106,8 +143,10 @@ class Flow:
         elif kind == clang.UNNAMED_STATEMENT and [child.kind in clang.STATEMENTS for child in found] != [True]:
             self._body.give_up(_UNLISTED, cursor)  # else it is a statement with an attribute, such as `unroll`
         elif kind in (clang.FUNCTION, clang.VARIABLE, clang.PARAMETER):
-            for child in found:
-                if child.kind in clang.ATTRIBUTES and (name := clang.attribute_name(child)) not in _HARMLESS_ATTRIBUTES:
+            self._body.stack_bytes += self._types.stack_bytes(types.type_of(cursor))
+            for name in [clang.attribute_name(child) for child in found if child.kind in clang.ATTRIBUTES]:
+                self._body.attributes.add(name)
+                if name not in _HARMLESS_ATTRIBUTES:
                     self._body.give_up(f"has the attribute {name or 'asm'}", cursor)  # `cleanup` makes a hidden call
         return [child for child in reversed(found) if child.kind not in _NEVER_RUN]
 
@@ -127,6 +166,12 @@ class Flow:
         self._body.moved.add(nodes, cursor)
         return nodes
 
+    def _write(self, target: _Result, cursor: Cursor) -> None:
+        if target.form == _PLACE and target.nodes:
+            self.graph.written.add(target.nodes, cursor)
+            if self._types.space_of(target.type) == types.GLOBAL:  # no node stands for a private variable
+                self._body.acts.append(target.nodes)
+
     def _statement(self, cursor: Cursor, results: list[_Result]) -> None:
         kind, values = cursor.kind, self._load_all(results)
         if kind == clang.VARIABLE:
@@ -137,7 +182,7 @@ class Flow:
         elif kind == clang.RETURN:
             self.graph.assign(values, self._function.identity)
         elif kind == clang.FUNCTION:
-            self._calls.declare(cursor)
+            self.calls.declare(cursor)
         elif kind == clang.ASM:
             self._body.reach_beyond("holds inline assembly", cursor)
             self.graph.escaped.add(NOTHING.union(*(result.nodes for result in results)), cursor)
@@ -152,6 +197,8 @@ class Flow:
             return parts[0]  # an initialiser that names its member
         if self._types.has_pointer_in_union(type_):
             self._body.reach_beyond("keeps a pointer in a union", cursor)
+        if cursor.kind in _MAKE_OBJECTS:
+            self._body.stack_bytes += self._types.stack_bytes(type_)
         return _Result(*self._expression(cursor, type_, parts), type_, cursor)
 
     def _expression(self, cursor: Cursor, type_: Type, parts: list[_Result]) -> tuple[int, Nodes]:
@@ -175,7 +222,7 @@ class Flow:
             return _VALUE, self._load_all(parts[1:])
         if kind == clang.CALL:
             values = [self._load(part) for part in parts]
-            return _VALUE, self._calls.follow(self._body, cursor, values, [part.type for part in parts])
+            return _VALUE, self.calls.follow(self._body, cursor, values, [part.type for part in parts])
         if kind in (clang.LIST, clang.COMPOUND_LITERAL):
             self._initialise(cursor, type_, parts[-1:] if kind == clang.COMPOUND_LITERAL else parts)
             return _PLACE, NOTHING
@@ -199,12 +246,14 @@ class Flow:
 
     def _name(self, cursor: Cursor, type_: Type) -> tuple[int, Nodes]:
         is_address = type_.kind in ADDRESSES
-        if is_address or self._state:
+        if is_address or self._state or type_.kind in types.COMPOSITES:
             declaration = api.getCursorReferenced(cursor)
             if declaration.identity in self._state:
                 self._body.reach_beyond(f"uses the program-scope variable {clang.name_of(cursor)}", cursor)
             if is_address:
                 return _VARIABLE, frozenset([declaration.identity])
+            if declaration.kind == clang.PARAMETER and type_.kind in types.COMPOSITES:  # to see whether it is changed
+                return _PLACE, frozenset([declaration.identity])
         return _PLACE, NOTHING
 
     def _conversion(self, cursor: Cursor, type_: Type, operand: _Result) -> tuple[int, Nodes]:
@@ -251,8 +300,7 @@ class Flow:
                 return _VALUE, NOTHING
             return _VALUE, operand.nodes
         if operator in clang.INCREMENTS:
-            if operand.form == _PLACE:
-                self.graph.written.add(operand.nodes, cursor)
+            self._write(operand, cursor)
             return _VALUE, self._load(operand)
         if operator <= clang.LAST_ARITHMETIC_UNARY:
             self._load(operand)
@@ -272,8 +320,7 @@ class Flow:
             return value
         if operator == clang.ASSIGN or cursor.kind == clang.COMPOUND_ASSIGN:
             self.graph.escaped.add(value, cursor)
-            if left.form == _PLACE:
-                self.graph.written.add(left.nodes, cursor)
+            self._write(left, cursor)
             return value if operator == clang.ASSIGN else self._move(left, cursor)
         self._load(left)
         return value if operator == clang.COMMA else NOTHING

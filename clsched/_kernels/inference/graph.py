@@ -33,7 +33,11 @@ class Marks(dict[Hashable, Cursor]):
 class Body:
     callees: list[Cursor] = attrs.Factory(list)
     calls: set[str] = attrs.Factory(set)  # by name, builtins too
+    attributes: set[str] = attrs.Factory(set)  # of the function and its variables
     has_local_variables: bool = False
+    stack_bytes: int = 0  # of its private arrays and structs
+    acts: list[Hashable] = attrs.Factory(list)  # of the expression at hand, as `Certain` has them
+    certain: frozenset[Hashable] = NOTHING  # the acts of every call
     beyond: tuple[str, Cursor] | None = None
     opaque: Cursor | None = None  # a construct that may do anything to any pointer
     differences: list[tuple[Nodes, Nodes, Cursor]] = attrs.Factory(list)

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 
 from clsched._kernels.inference.report import CannotTell, Header
 from clsched._kernels.inference.source import MAIN, MAX_BYTES, Source
-from clsched._kernels.inference.unit import Include
 
 
 def folders(source: Source) -> list[str]:
@@ -32,7 +31,9 @@ def are_unchanged(headers: Iterable[Header]) -> bool:
     return all(_state(header.path) == header.state for header in headers)
 
 
-def describe(source: Source, includes: Iterable[Include], contents: Mapping[str, bytes]) -> tuple[Header, ...]:
+def describe(
+    source: Source, includes: Iterable[tuple[str, str, str]], contents: Mapping[str, bytes]
+) -> tuple[Header, ...]:
     """Every path that an include read or could have read instead, if all drivers would choose as clang did."""
     states: dict[str, str | None] = {}
     read = set()

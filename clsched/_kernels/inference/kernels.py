@@ -11,7 +11,7 @@ import attrs
 from clsched._core.access import Access
 from clsched._kernels.inference import clang, types
 from clsched._kernels.inference.clang import Cursor, api
-from clsched._kernels.inference.flow import Flow
+from clsched._kernels.inference.flow import Flow, TooDeep
 from clsched._kernels.inference.graph import FROM_MEMORY, NOTHING, Body, Graph, Nodes
 from clsched._kernels.inference.report import Argument, CannotTell, KernelReport, ProgramReport, Space
 from clsched._kernels.inference.source import MAIN
@@ -39,7 +39,7 @@ def _where(cursor: Cursor) -> str:
 
 
 def _declared(parameter: Cursor, known: types.Types) -> Argument:
-    """What the type alone says."""
+    """What the type alone says. Not so `constant`, which a cast can take away."""
     name, type_ = clang.name_of(parameter), types.type_of(parameter)
     if type_.kind in types.READ_IMAGES:
         return Argument(name, True, Access.READ, "a read_only image")
@@ -49,10 +49,7 @@ def _declared(parameter: Cursor, known: types.Types) -> Argument:
         return Argument(name, True, Access.READ_WRITE, "a read_write image")
     if type_.kind not in types.ADDRESSES:
         return Argument(name, False)
-    space = known.space_of(types.behind(type_))
-    if space == types.CONSTANT:
-        return Argument(name, True, Access.READ, "in constant memory")
-    return Argument(name, space != types.LOCAL)
+    return Argument(name, known.space_of(types.behind(type_)) != types.LOCAL)
 
 
 def _shared_state(unit: Unit, known: types.Types) -> str | None:
@@ -74,9 +71,11 @@ def follow(unit: Unit, effect: str | None) -> ProgramReport:
     flow = Flow(unit.declarations, known)
     try:
         bodies = {name: (kernel, flow.bodies_under(kernel)) for name, kernel in _kernels(unit).items()}
+    except TooDeep:
+        raise
     except CannotTell as limit:
         return signatures(unit, str(limit), effect)
-    kernels = {name: _report(flow.graph, known, *found) for name, found in bodies.items()}
+    kernels = {name: _report(flow, known, *found) for name, found in bodies.items()}
     return ProgramReport(kernels, None, _shared_state(unit, known) or effect)
 
 
@@ -90,8 +89,8 @@ def _indirect(parameters: list[Cursor], known: types.Types) -> str | None:
     return None
 
 
-def _report(graph: Graph, known: types.Types, kernel: Cursor, bodies: list[Body]) -> KernelReport:
-    parameters = clang.parameters(kernel)
+def _report(flow: Flow, known: types.Types, kernel: Cursor, bodies: list[Body]) -> KernelReport:
+    graph, parameters = flow.graph, clang.parameters(kernel)
     starts: dict[Hashable, Nodes] = {_NULL: NOTHING.union(*(body.null for body in bodies)), FROM_MEMORY: FROM_MEMORY}
     reach = {source: graph.reach(nodes) for source, nodes in starts.items()}
     reach |= {parameter.identity: graph.reach([parameter.identity]) for parameter in parameters}
@@ -108,24 +107,35 @@ def _report(graph: Graph, known: types.Types, kernel: Cursor, bodies: list[Body]
             if on_left != on_right or len(on_left) > 1:
                 escapes |= dict.fromkeys(on_left | on_right, cursor)
                 numbered |= on_left | on_right if _NULL in on_left | on_right else set()
+    found = [body.beyond for body in bodies if body.beyond] or _forgeries(graph, bodies, reach, numbered)
+    beyond = _indirect(parameters, known) or next((f"{how} at {_where(cursor)}" for how, cursor in found), None)
+    certain = [] if beyond else flow.certain_writes(kernel)  # else the graph may not show all that a pointer can be
+    targets = [{source for source in reach if reach[source] & nodes} for nodes in certain]
 
     arguments = []
     for parameter in parameters:
-        argument = _declared(parameter, known)
-        if argument.is_memory and argument.access is None:
-            argument = _verdict(graph, parameter, reach[parameter.identity], escapes.get(parameter.identity))
-        arguments.append(attrs.evolve(argument, space=_space(parameter, known), type=_spelling(parameter)))
-    found = [body.beyond for body in bodies if body.beyond] or _forgeries(graph, bodies, reach, numbered)
-    beyond = _indirect(parameters, known) or next((f"{how} at {_where(cursor)}" for how, cursor in found), None)
+        argument, space, nodes = _declared(parameter, known), _space(parameter, known), reach[parameter.identity]
+        if space is Space.CONSTANT:
+            argument = attrs.evolve(argument, access=Access.READ, evidence="in constant memory")
+        elif argument.is_memory and argument.access is None:
+            argument = _verdict(graph, parameter, nodes, escapes.get(parameter.identity))
+            argument = attrs.evolve(argument, is_always_written={parameter.identity} in targets)
+        elif space is Space.VALUE and (graph.written.among(nodes) or graph.escaped.among(nodes)):
+            argument = attrs.evolve(argument, is_changed=True)
+        arguments.append(attrs.evolve(argument, space=space, type=_spelling(parameter)))
     calls = tuple(sorted(set().union(*(body.calls for body in bodies))))
     has_locals = any(body.has_local_variables for body in bodies)
-    parts = clang.children(kernel)
     has_groups = has_locals or any(argument.space is Space.LOCAL for argument in arguments)
-    has_groups |= any(part.kind in clang.ATTRIBUTES and "reqd_" in clang.attribute_name(part) for part in parts)
-    block = next(part for part in parts if part.kind == clang.BLOCK)
+    has_groups |= any("reqd_" in name for name in bodies[0].attributes)
+    block = next(part for part in clang.children(kernel) if part.kind == clang.BLOCK)
     is_at_hand = clang.position(block)[0].endswith(MAIN) and not any(body.has_local_variables for body in bodies[1:])
     body_at = clang.offset(block) if is_at_hand else None
-    return KernelReport(tuple(arguments), beyond, calls, has_locals, has_groups, body_at)
+    attributes = bodies[0].attributes | {"optnone"}.intersection(name for body in bodies for name in body.attributes)
+    attributes |= {"overloadable"} if flow.calls.is_overloaded(kernel) else set()
+    return KernelReport(
+        tuple(arguments), beyond, calls, has_locals, has_groups, tuple(sorted(attributes)), flow.stack_bytes(kernel),
+        body_at,
+    )  # fmt: skip
 
 
 def _space(parameter: Cursor, known: types.Types) -> Space:

@@ -13,14 +13,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from clsched._kernels.inference.report import CannotTell
 from clsched._kernels.inference.scan import PASTE, Scan
 
-MAX_JOINED = 50_000
-
 QUESTIONS = frozenset(["__has_builtin", "__has_attribute", "__has_feature", "__has_extension"])
 """The device is asked these of every name."""
 
 _NAME = re.compile(r"[A-Za-z_$][\w$]*", re.ASCII)
 _UNKNOWABLE = re.compile(r"__has_\w+|__is_\w+|__(LINE|COUNTER|INCLUDE_LEVEL)__|[^\"']*[\\\x80-\xff][^\"']*")
 _ALIKE_EVERYWHERE = re.compile(r"defined|_Pragma|__(VA_\w+|\w*FILE\w*|DATE|TIME|TIMESTAMP)__")
+_DRIVERS_OWN = ("__", "_CL", "_WIN", "cl_", "CL_", "CLK_", "CLANG_", "FP_", "LLVM_", "POCL_")  # how their macros begin
 _UNSEEN_EFFECTS = ("printf", "__builtin_printf", "asm", "__asm", "__asm__")
 
 
@@ -45,25 +44,35 @@ class Names:
         self._bodies: defaultdict[str, set[str]] = defaultdict(set)
         for scan in scans:
             for definition in scan.definitions:
-                self._bodies[definition.name] |= definition.words
+                self._bodies[definition.name].update(definition.words)
         self.macros = set(self._bodies)
         self.all = set().union(self.macros, *self._bodies.values(), *(scan.code for scan in scans))
         self.tested = self._expand(set().union(*(scan.tested for scan in scans)))
         self.computed = self._expand(set().union(*(scan.computed for scan in scans)))
 
-        self.pasted = self._expand(self._near_pastes() | (self.computed if PASTE in self.computed else set()))
+        self._pasting = {PASTE}  # and the macros that lead to it
+        while more := {name for name in self.macros - self._pasting if self._pasting & self._bodies[name]}:
+            self._pasting |= more
+        self._pasting_uses = self._find_pasting_uses()
+        self.pasted = self._expand(set().union(*self._pasting_uses, self.computed if PASTE in self.computed else ()))
         spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS} if self.pasted else set()
-        while more := {name for name in spellable - self.pasted if self._may_spell(name)}:
+        while more := {name for name in spellable - self.pasted if len(name) in self._cuts(name, self.pasted)}:
             self.pasted = self._expand(self.pasted | more)
-        self.joined = self._join(self.pasted.difference(spellable, *(scan.keywords for scan in scans)))
+        self._pieces = self.pasted.difference(spellable, *(scan.keywords for scan in scans))
 
-    def _join(self, pieces: set[str]) -> set[str]:
-        """A vendor's macros are on no list, so these are the reserved names that pasting may give."""
-        starts = [word for word in pieces if word.startswith("__")]
-        ends = ["", "__"] if "__" in pieces else [""]
-        if len(starts) * len(self.pasted) > MAX_JOINED:
-            raise CannotTell("too many reserved names may be pasted together")
-        return set(filter(is_askable, (start + word + end for start in starts for word in self.pasted for end in ends)))
+    def _may_paste_a_drivers_macro(self) -> bool:
+        """Whether pasting may form the name of one, which is on no list, and then paste its value."""
+        rests = tuple(start[cut:] for start in _DRIVERS_OWN for cut in self._cuts(start[:-1], self._pieces))
+        if not any(piece.startswith(rests) for piece in self._pieces):
+            return False
+        bodies = (each.words for scan in self._scans for each in scan.definitions if each.name in self.pasted)
+        return any(map(self._pastes_twice, [*self._pasting_uses, *bodies])) or PASTE in self.computed
+
+    def _pastes_twice(self, words: Sequence[str]) -> bool:
+        """A macro that is named and not called may be passed to another, and be called any number of times."""
+        pairs = zip(words, [*words[1:], ""], strict=False)
+        followers = [after for word, after in pairs if word in self._pasting and word != PASTE]
+        return len(followers) + (PASTE in words) > 1 or any(after in (",", ")") for after in followers)
 
     def _expand(self, words: set[str]) -> set[str]:
         """With all that their definitions hold, and so on."""
@@ -74,26 +83,21 @@ class Names:
             unexpanded += new
         return found
 
-    def _may_spell(self, name: str) -> bool:
-        """Whether it is made of tokens that may be pasted."""
+    @staticmethod
+    def _cuts(name: str, pieces: set[str]) -> list[int]:
+        """The lengths of its beginnings that are made of these pieces."""
         cuts = [0]
         for start in cuts:
-            cuts += [
-                end for end in range(start + 1, len(name) + 1) if name[start:end] in self.pasted and end not in cuts
-            ]
-        return len(name) in cuts
+            cuts += [end for end in range(start + 1, len(name) + 1) if name[start:end] in pieces and end not in cuts]
+        return cuts
 
-    def _near_pastes(self) -> set[str]:
+    def _find_pasting_uses(self) -> list[list[str]]:
         """The tokens of each use of a macro, with its arguments, in which anything may paste."""
-        pasting = {PASTE}
-        while more := {name for name in self.macros - pasting if not pasting.isdisjoint(self._bodies[name])}:
-            pasting |= more
-        if all(pasting.isdisjoint(scan.code) for scan in self._scans):
-            return set()
+        if all(self._pasting.isdisjoint(scan.code) for scan in self._scans):
+            return []
         if not all(definition.is_balanced for scan in self._scans for definition in scan.definitions):
-            return set(self.all)  # a macro's arguments may then run on anywhere
-        uses = (use for scan in self._scans for use in self._uses(scan.code))
-        return set().union(*(use for use in uses if not pasting.isdisjoint(use)))
+            return [[*self.all, *self._pasting]]  # a macro's arguments may then run on anywhere
+        return [use for scan in self._scans for use in self._uses(scan.code) if not self._pasting.isdisjoint(use)]
 
     def _uses(self, code: list[str]) -> Iterator[list[str]]:
         """Each macro's name with the parentheses that follow it, since it may expand to another's name."""
@@ -118,6 +122,8 @@ class Names:
         for what, words in (("conditional", self.tested), ("header", self.computed), ("pasted name", self.pasted)):
             if word := min(filter(_is_unknowable, words), default=None):
                 raise CannotTell(f"a {what} depends on {word}, which differs between compilers")
+        if self._may_paste_a_drivers_macro():
+            raise CannotTell("nested pasting may form the name of one of the driver's macros, and paste its value")
         spelled = " ".join(self.all)
         for word, value in on_device.items():
             if value and value != word and is_renamed(word, value) and value in spelled:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections.abc import Collection
 
 from clsched._kernels.inference import cache
 from clsched._kernels.inference.names import QUESTIONS, is_askable, is_renamed
 from clsched._kernels.inference.options import Options
 from clsched._kernels.inference.report import CannotTell
+from clsched._kernels.inference.source import Compiler
 
 STANDARD = frozenset(
     """
@@ -19,17 +19,6 @@ STANDARD = frozenset(
 """What the specification lets a device define, beside its extensions and features, and what clang defines too."""
 
 _MAX_REMEMBERED = 100_000
-
-
-class Compiler(Protocol):
-    """The device's side of the story."""
-
-    address_bits: int
-    identity: str  # all that its answers depend on
-    extensions: frozenset[str]  # and features
-
-    def print(self, text: str, options: Sequence[str], room: int) -> str:
-        """The value of the string literals that `text` preprocesses to."""
 
 
 def ask(compiler: Compiler, options: Options, words: Collection[str]) -> dict[str, str | None]:

@@ -33,6 +33,8 @@ class Argument:
     casts_away_const: bool = False
     space: Space = Space.OTHER
     type: str = ""  # as OpenCL C spells it
+    is_always_written: bool = False  # by every work-item, on every path
+    is_changed: bool = False  # a struct or a vector that is passed by value, and that the kernel may write to
 
 
 @attrs.frozen
@@ -42,6 +44,8 @@ class KernelReport:
     calls: tuple[str, ...] = ()  # every function that it may call, builtins too
     has_local_variables: bool = False
     has_groups: bool = False  # it has local memory, or requires a group size
+    attributes: tuple[str, ...] = ()  # its own, with a callee's `optnone`, and `overloadable` if it has a namesake
+    stack_bytes: int = 0  # of one work-item's private arrays and structs, at most
     # The byte of the main source, or of the macro that gives it; None if a callee has local variables.
     body_at: int | None = attrs.field(default=None, eq=False)
 
@@ -62,6 +66,7 @@ class ProgramReport:
     beyond: str | None = None  # how any kernel whose body was not followed may reach other state
     headers: tuple[Header, ...] = attrs.field(default=(), eq=False)
     examined: tuple[str, ...] = ()  # the names like a work-item function's that a directive depends on
+    macros: tuple[str, ...] = ()  # those that its source, headers and options define
 
     @classmethod
     def unread(cls, failure: str) -> ProgramReport:
@@ -79,8 +84,9 @@ class ProgramReport:
 
         def kernel(fields: Any) -> KernelReport:
             arguments = tuple(map(argument, fields["arguments"]))
-            return KernelReport(**fields | {"arguments": arguments, "calls": tuple(fields["calls"])})
+            names = {name: tuple(fields[name]) for name in ("calls", "attributes")}
+            return KernelReport(**fields | names | {"arguments": arguments})
 
         kernels = {name: kernel(fields) for name, fields in data["kernels"].items()}
         headers = tuple(Header(**header) for header in data["headers"])
-        return cls(kernels, data["failure"], data["beyond"], headers, tuple(data["examined"]))
+        return cls(kernels, data["failure"], data["beyond"], headers, tuple(data["examined"]), tuple(data["macros"]))

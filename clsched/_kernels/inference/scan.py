@@ -15,8 +15,6 @@ import numpy as np
 from clsched._kernels.inference import clang
 from clsched._kernels.inference.report import CannotTell
 
-MAX_OPERATORS = 2000  # in one expression; clang recurses once for each
-
 PASTE = "##"
 
 _SPLICE = re.compile(r"\\[ \t\f\v]*(?:\r\n|\n\r|\n|\r)")
@@ -25,13 +23,12 @@ _CONDITIONALS = ("if", "ifdef", "ifndef", "elif")
 _FREE_TEXT = ("warning", "error", "pragma", "include")  # `/*` opens a comment in these only where they are skipped
 _UNPORTABLE = ("include_next", "import", "embed", "__include_macros", "elifdef", "elifndef")
 _PARAMETERS = "(("  # stands for a parenthesis that touches a macro's name, and so opens its parameters
-_ENDS_EXPRESSION = frozenset(";{},")
 
 
 @attrs.frozen
 class Definition:
     name: str
-    words: frozenset[str]  # of its body, without its parameters
+    words: tuple[str, ...]  # of its body, without its parameters
     is_balanced: bool  # in its parentheses
 
 
@@ -55,7 +52,6 @@ def scan(content: bytes, tokens: ctypes.Array[clang.Token], origin: int) -> Scan
                 _directive(found, *line[1:])
             else:
                 found.code += line
-        _check_length(found.code)
     except CannotTell as reason:
         found.refusal = str(reason)
     return found
@@ -100,17 +96,8 @@ def _directive(found: Scan, kind: str = "", *words: str) -> None:
     elif kind == "include" and words and words[0][0] not in '"<':
         found.computed.update(words)
     elif kind == "define" and words:
-        _check_length(words)
         split = words.index(")") + 1 if _PARAMETERS in words[:2] and ")" in words else 1
         depths = [0, *itertools.accumulate((word == "(") - (word == ")") for word in words[split:])]
-        body = frozenset(words[split:]).difference(words[1:split])
+        parameters = set(words[2 : split - 1]) - {","}
+        body = tuple(word for word in words[split:] if word not in parameters)
         found.definitions.append(Definition(words[0], body, min(depths) == depths[-1] == 0))
-
-
-def _check_length(words: list[str] | tuple[str, ...]) -> None:
-    operators = 0
-    for word in words:
-        if word in _ENDS_EXPRESSION:
-            operators = 0
-        elif word[0] in "-+*/%&|^<>=!~?.[" and (operators := operators + 1) > MAX_OPERATORS:
-            raise CannotTell(f"an expression is over the limit of {MAX_OPERATORS} operators")

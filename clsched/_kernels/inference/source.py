@@ -1,10 +1,12 @@
-"""What a program was built from, short of its headers."""
+"""What a program was built from, short of its headers, and by what."""
 
 from __future__ import annotations
 
 import codecs
 import os
 import re
+from collections.abc import Sequence
+from typing import Protocol
 
 import attrs
 
@@ -26,6 +28,17 @@ class Source:
     def may_include(self) -> bool:
         """A quick guess, to read headers in time. A program that includes one after all is not analysed."""
         return bool(re.search(rb"include|\w\\\s", self.text))
+
+
+class Compiler(Protocol):
+    """The device's side of the story."""
+
+    address_bits: int
+    identity: str  # all that its answers depend on
+    extensions: frozenset[str]  # and features
+
+    def print(self, text: str, options: Sequence[str], room: int) -> str:
+        """The value of the string literals that `text` preprocesses to."""
 
 
 def gather(text: str | bytes, options: str) -> Source:

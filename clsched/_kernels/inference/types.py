@@ -10,6 +10,7 @@ VOID, BOOL, POINTER, BLOCK_POINTER, RECORD, PIPE, ATOMIC = 2, 3, 101, 102, 105, 
 FUNCTIONS = (110, 111)
 ARRAYS = frozenset((112, 114, 115))
 ADDRESSES = ARRAYS | {POINTER}
+COMPOSITES = frozenset((RECORD, 113, 176))  # and the two kinds of vector
 READ_IMAGES, WRITE_IMAGES, IMAGES = range(121, 133), range(133, 145), range(121, 157)
 SAMPLER, DEVICE_QUEUE = 157, 159
 
@@ -85,6 +86,11 @@ class Types:
             is_numbered = "address_space(" in clang.text(api.getTypeSpelling(type_))
             self._spaces[type_.identity] = UNKNOWN_SPACE if is_numbered else api.getAddressSpace(type_)
         return self._spaces[type_.identity]
+
+    def stack_bytes(self, type_: Type) -> int:
+        """The room that an object of this type needs, unless it fits in registers or is in another memory."""
+        is_private = type_.kind in (RECORD, *ARRAYS) and self.space_of(type_) not in (GLOBAL, LOCAL, CONSTANT)
+        return max(api.Type_getSizeOf(type_), 0) if is_private else 0
 
     def misreading(self, before: Type, after: Type) -> str | None:
         """How a conversion from one address to another could forge a pointer, or make constant memory writable."""

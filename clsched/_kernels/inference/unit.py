@@ -73,9 +73,8 @@ def parse(main: str, files: dict[str, bytes], arguments: Sequence[str], *, outli
     """`files` stand in for those on disk. An outline shows what the preprocessor did, and has no function bodies."""
     given = (clang.File * len(files))(*(clang.File(os.fsencode(name), text, len(text)) for name, text in files.items()))
     argv = (ctypes.c_char_p * len(arguments))(*map(os.fsencode, arguments))
-    with api.lock:
-        flags = _OUTLINE if outline else 0
-        handle = api.parseTranslationUnit(api.index, os.fsencode(main), argv, len(argv), given, len(files), flags)
+    flags = _OUTLINE if outline else 0
+    handle = api.parseTranslationUnit(api.index, os.fsencode(main), argv, len(argv), given, len(files), flags)
     try:
         if not handle:
             raise CannotTell("clang refused the source or its options")

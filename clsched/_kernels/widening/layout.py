@@ -94,6 +94,7 @@ class Widened:
     widths: tuple[Width, ...]
     pointers: tuple[int, ...]  # the arguments that are global or constant buffers
     held_equal: tuple[int, ...] = ()  # the values that members must share for the bits to hold
+    stack_bytes: int = 0  # for each work-item, where those of a group may share one thread's stack
 
     def to_json(self) -> dict[str, Any]:
         return attrs.asdict(self) | {"code": self.code.decode("latin-1")}
@@ -103,8 +104,9 @@ class Widened:
         roles, sizes, offsets, stride = stored["layout"].values()
         layout = Layout(tuple(map(Role, roles)), tuple(sizes), tuple(offsets), stride)
         widths = tuple(Width(**width) for width in stored["widths"])
-        code, indices = stored["code"].encode("latin-1"), (tuple(stored[name]) for name in ("pointers", "held_equal"))
-        return cls(code, stored["is_binary"], stored["options"], layout, widths, *indices)
+        indices = {name: tuple(stored[name]) for name in ("pointers", "held_equal")}
+        fields: Any = indices | {"code": stored["code"].encode("latin-1"), "layout": layout, "widths": widths}
+        return cls(**stored | fields)
 
 
 class Widener(Protocol):

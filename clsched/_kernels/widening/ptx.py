@@ -64,8 +64,8 @@ class PtxWidener:
             if set(self._names) & set(statement.written if is_plain else NAME.findall(statement.operands)):
                 raise not_understood(f"{'.'.join(statement.opcode)} {statement.operands}")
 
-        values = [parameter["name"] for parameter in self._parameters if not parameter["space"]]
-        shared = ptx_rounding.floating(kernel, values) if ptx_rounding.may_fuse(self._module) else set()
+        varying = [parameter["name"] for parameter in self._parameters if parameter["space"] in (None, "global")]
+        shared = ptx_rounding.beyond_addresses(kernel, varying) if ptx_rounding.may_fuse(self._module) else set()
         self.held_equal = tuple(index for index, name in enumerate(self._names) if name in shared)
         self._roles = [_role(parameter, shared) for parameter in self._parameters]
 
@@ -117,10 +117,9 @@ def _size(parameter: re.Match[str]) -> int:
 
 
 def _role(parameter: re.Match[str], shared: set[str]) -> Role:
-    if parameter["space"] == "global":
-        return Role.SLOT
-    fits_a_row = not parameter["space"] and int(parameter["alignment"] or 1) <= TABLE_ALIGNMENT
-    return Role.ROW if fits_a_row and parameter["name"] not in shared else Role.SHARED
+    if parameter["name"] in shared or int(parameter["alignment"] or 1) > TABLE_ALIGNMENT:
+        return Role.SHARED
+    return {"global": Role.SLOT, None: Role.ROW}.get(parameter["space"], Role.SHARED)
 
 
 def _opening(layout: Layout) -> Iterator[str]:

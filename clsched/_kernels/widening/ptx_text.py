@@ -24,7 +24,7 @@ _ITEM = re.compile(
     re.VERBOSE,
 )
 _FRAME = r"(?:\s|[{}]|[\w$]+:(?!:))*"  # braces and labels
-_STATEMENT = re.compile(rf"{_FRAME}(?:@!?%?\w+\s+)?(?P<opcode>[\w.:]+)\s*(?P<operands>.*)", re.DOTALL)
+_STATEMENT = re.compile(rf"(?P<frame>{_FRAME})(?:@!?%?\w+\s+)?(?P<opcode>[\w.:]+)\s*(?P<operands>.*)", re.DOTALL)
 _DIRECTIVES = re.compile(r"(?:\s*\.(?:reqntid|maxntid|minnctapersm|maxnreg)[\d\s,]+)*\s*")
 _SPECIAL = re.compile(r"%(?:tid|ntid|ctaid)\.[xyz]|%envreg\d")
 _COMPILERS_OWN = re.compile(r"__cudart_\w+|_?\$_?str[\w$]*")  # tables and strings, which no kernel writes
@@ -39,17 +39,26 @@ _OPCODES = frozenset(
 
 
 class Statement(NamedTuple):
-    opcode: list[str]  # split at its dots
+    instruction: str
     operands: str
+    labels: list[str]
+    written: list[str]  # the registers of its result
+    read: list[str]  # the names whose values it takes, outside an address
+    addresses: list[str]  # the names inside one
 
     @property
-    def written(self) -> list[str]:
-        """The names in its first operand, which for all but a store is the result."""
-        return NAME.findall(re.split(r",(?![^{]*\})", self.operands)[0])
+    def opcode(self) -> list[str]:
+        return self.instruction.split(".")
 
-    @property
-    def read(self) -> list[str]:
-        return NAME.findall(self.operands)[len(self.written) :]
+    @classmethod
+    def of(cls, found: re.Match[str]) -> Statement:
+        """The result is the first operand, unless that is an address or there is no other."""
+        operands = found["operands"]
+        first, *others = re.split(r",(?![^{]*\})", re.sub(r"\[[^]]*\]", "", operands), maxsplit=1)
+        written, read = (first, others[0]) if others else ("", first)
+        addresses = " ".join(re.findall(r"\[[^]]*\]", operands))
+        names = ([name.partition(".")[0] for name in NAME.findall(part)] for part in (written, read, addresses))
+        return cls(found["opcode"], operands, re.findall(r"[\w$]+", found["frame"]), *names)
 
 
 @attrs.frozen
@@ -68,7 +77,7 @@ class Function:
             opcode = found["opcode"] if found else ""
             if not found or (opcode not in _DECLARATIONS and opcode.partition(".")[0] not in _OPCODES):
                 raise not_understood(text)
-            yield Statement(opcode.split("."), found["operands"])
+            yield Statement.of(found)
 
     def registers(self) -> dict[str, str]:
         """Their types, by name. `%r<9>` declares `%r0` to `%r8`, which are all found under `%r`."""

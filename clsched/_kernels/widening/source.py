@@ -1,7 +1,8 @@
 """Widens a kernel in its source.
 
 The program's text is left as it is, on its own lines. Before it, macros turn the work-item functions into ones that
-answer for a member. After it comes a kernel that finds its member's arguments and calls the program's.
+answer for a member. After it comes a kernel that finds its member's arguments and calls the program's. The driver
+compiles all that again, and may round otherwise than it did, so the user must have asked for it.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from clsched._driver import devices
 from clsched._kernels.inference.report import Space
 from clsched._kernels.widening.layout import DEPTH_BITS, TABLE_ALIGNMENT, CannotMerge, Layout, Role, Widened, Width
 from clsched._kernels.widening.subject import Subject
@@ -21,16 +21,13 @@ from clsched._kernels.widening.subject import Subject
 WIDTHS = [(32, 32)]  # one, as some drivers compile each kernel again for each group size
 _ROLES = {Space.GLOBAL: Role.SLOT, Space.VALUE: Role.ROW, Space.CONSTANT: Role.SHARED, Space.LOCAL: Role.SHARED}
 
-# With these the compiler may rearrange arithmetic, and how it does depends on the code around it.
-UNSAFE_MATHS = ("-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations", "-cl-finite-math-only", "-cl-no-signed-zeros")
-# The functions whose last bits OpenCL leaves to the driver, but for `sqrt`, which is one exact instruction on a CPU.
-_INEXACT = re.compile(
-    r"a?(sin|cos|tan)(h|pi)?|atan2(pi)?|sincos|exp(2|10|m1)?|log(2|10|1p)?|pow[nr]?|rootn|rsqrt|cbrt|hypot|erfc?|[lt]gamma(_r)?"
-    r"|mad|mix|smoothstep|degrees|radians|dot|cross|distance|length|normalize|(native|half|fast|__builtin)_\w+"
-)
+# These mean the same whether the kernel is launched or called.
+_ATTRIBUTES = {"kernel", "reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "always_inline"}
+_ATTRIBUTES |= {"aligned", "Alignas", "unused", "maybe_unused", "nosvm"}
+_UNOPTIMISED = ("-cl-opt-disable", "-O0")  # each work-item would copy the table to the stack
 _UNREPEATABLE = re.compile(
-    rb"__(?:TIME|DATE|TIMESTAMP|FILE|BASE_FILE|FILE_NAME)__|push_macro|clang\s+fp|float_control|FP_CONTRACT\s+FAST",
-    re.IGNORECASE,
+    rb"__(?:TIME|DATE|TIMESTAMP|FILE|BASE_FILE|FILE_NAME)__|push_macro|redefine_extname"
+    rb"|clang\s+(?:attribute|optimize)|pragma\W+weak"
 )
 _NAMES_ITSELF = re.compile(rb"__func__|FUNCTION__")
 
@@ -53,6 +50,11 @@ _FUNCTIONS = {
         "size_t {}(void) {{ return ($index(2) * get_global_size(1) + $index(1)) * get_global_size(0) + $index(0); }}"
     ),
 }
+# All that we add to a program is made of these, of the kernel's own names and types, and of names with that prefix.
+_OUR_WORDS = " ".join([
+    *_FUNCTIONS, "get_local_id get_local_size size_t uint __kernel __global __attribute__ __typeof__ packed aligned",
+    "char const enum if return sizeof struct typedef unsigned void",
+])  # fmt: skip
 
 
 class SourceWidener:
@@ -63,21 +65,27 @@ class SourceWidener:
         self._text, self._most_bytes = subject.recipe.source.text, device.max_parameter_size
         self._renamed = [name for name in _FUNCTIONS if name in self._kernel.calls]
         self._prefix = f"clsched_{hashlib.sha256(self._text).hexdigest()[:8]}_"
+        self._has_one_stack = bool(device.type & cl.device_type.CPU)
         subject.check_unchanged()
-        self._refuse_doubts(subject, device)
+        self._refuse_doubts(subject)
         spaces = [argument.space for argument in self._kernel.arguments]
         self._roles = [_ROLES[space] for space in spaces]
         self._pointers = tuple(index for index, space in enumerate(spaces) if space in (Space.GLOBAL, Space.CONSTANT))
         self.held_equal: tuple[int, ...] = ()
 
-    def _refuse_doubts(self, subject: Subject, device: cl.Device) -> None:
+    def _refuse_doubts(self, subject: Subject) -> None:
         kernel = self._kernel
         texts = [self._text, self._recipe.options.encode(errors="replace")]
         texts += [Path(header.path).read_bytes() for header in subject.program.headers if header.is_read]
         everything = b"\n".join(texts)
         for option in self._recipe.source.options.for_device:
-            if option in UNSAFE_MATHS:
-                raise CannotMerge(f"it was built with {option}, so a widened copy could round differently")
+            if option in _UNOPTIMISED:
+                raise CannotMerge(f"it was built with {option}, so a widened copy could overflow the stack")
+        if attribute := min(set(kernel.attributes) - _ATTRIBUTES, default=None):
+            raise CannotMerge(f"it has the attribute {attribute}, which could mean something else in a widened copy")
+        spelled = [self._name, *(f"{argument.type} {argument.name}" for argument in kernel.arguments), _OUR_WORDS]
+        if macro := min(set(re.findall(r"\w+", " ".join(spelled))).intersection(subject.program.macros), default=None):
+            raise CannotMerge(f"its program has a macro called {macro}, which could change what widening adds")
         if found := _UNREPEATABLE.search(everything):
             raise CannotMerge(f"its source has {found[0].decode()}, so a second build could differ")
         for name in self._renamed:
@@ -86,11 +94,11 @@ class SourceWidener:
         for name in kernel.calls:
             if "sub_group" in name or (name.startswith("__builtin_") and "work" in name):
                 raise CannotMerge(f"it calls {name}, which could answer differently in a widened copy")
-            if _INEXACT.fullmatch(name) and devices.has_two_maths_libraries(device):
-                raise CannotMerge(f"it calls {name}, which this driver could round differently in a widened copy")
         for argument in kernel.arguments:
             if argument.space not in _ROLES:
                 raise CannotMerge(f"it takes the image or sampler {argument.name}")
+            if argument.is_changed:  # on PoCL, the work-items of a launch share it
+                raise CannotMerge(f"it may change {argument.name}, which it takes by value")
         if kernel.has_local_variables and (not self._opens_in_the_text() or _NAMES_ITSELF.search(everything)):
             raise CannotMerge("it has local arrays, and a macro, a header or a call hides where they begin")
 
@@ -121,7 +129,8 @@ class SourceWidener:
         else:
             after += f"{opening}{self._name}({', '.join(f'$argument{index}' for index in range(len(sizes)))}); }}\n"
         code = self._encode(before + "#line 1\n") + text + self._encode(after)
-        return Widened(code, False, f"{self._recipe.options} -w", layout, (width,), self._pointers)
+        stack = (self._kernel.stack_bytes + width.members * layout.stride) * self._has_one_stack
+        return Widened(code, False, f"{self._recipe.options} -w", layout, (width,), self._pointers, stack_bytes=stack)
 
     def _encode(self, ours: str) -> bytes:
         return ours.replace("$", self._prefix).encode()

@@ -1,4 +1,4 @@
-"""Which way of widening keeps the bits on a device, if any."""
+"""Which way a kernel is widened on a device, if any. Only PTX fixes the result, so source needs `from_source`."""
 
 from __future__ import annotations
 
@@ -14,18 +14,17 @@ from clsched._kernels.widening.ptx import PtxWidener
 from clsched._kernels.widening.source import SourceWidener
 from clsched._kernels.widening.subject import Subject
 
-ON_TRIAL: set[cl.Device] = set()
-"""Devices on which kernels merge so that their bits can be compared."""
+_NEEDS_CONSENT = "this driver would compile it again, which could change its last bits; merge=True allows that"
 
 
-def widener(subject: Subject, device: cl.Device) -> Widener:
-    ptx = _ptx(subject, device)
+def widener(subject: Subject, device: cl.Device, from_source: bool) -> Widener:
+    ptx = _ptx(subject, device, from_source)
     return SourceWidener(subject, device) if ptx is None else PtxWidener(*ptx)
 
 
-def widen(subject: Subject, device: cl.Device, sizes: Sequence[int]) -> Widened:
+def widen(subject: Subject, device: cl.Device, from_source: bool, sizes: Sequence[int]) -> Widened:
     """Reading PTX holds the GIL for as long as thousands of launches take, so that result is kept on disk."""
-    ptx = _ptx(subject, device)
+    ptx = _ptx(subject, device, from_source)
     if ptx is None:
         return SourceWidener(subject, device).widen(sizes)
     key = cache.key(ptx, sizes)
@@ -36,7 +35,7 @@ def widen(subject: Subject, device: cl.Device, sizes: Sequence[int]) -> Widened:
     return widened
 
 
-def _ptx(subject: Subject, device: cl.Device) -> tuple[bytes, str, str, int] | None:
+def _ptx(subject: Subject, device: cl.Device, from_source: bool) -> tuple[bytes, str, str, int] | None:
     """What to widen from PTX, or None to widen the source."""
     if subject.is_ours:
         return None
@@ -44,12 +43,9 @@ def _ptx(subject: Subject, device: cl.Device) -> tuple[bytes, str, str, int] | N
         raise CannotMerge("the driver no longer shows its program")
     if subject.arguments > MAX_ARGUMENTS:
         raise CannotMerge(f"it has more than {MAX_ARGUMENTS} arguments")
-    verdict = device in ON_TRIAL or devices.merging_verdict(device)
-    if verdict is False:
-        raise CannotMerge("`clsched doctor` found that merging changes bits on this device")
-    if verdict is None:
-        raise CannotMerge("merging has not been tried on this driver; `clsched doctor --save` does that")
     if not devices.compiles_to_ptx(device):
+        if not from_source:
+            raise CannotMerge(_NEEDS_CONSENT)
         return None
     options = subject.handle.get_build_info(device, cl.program_build_info.OPTIONS)
     return binary_of(subject.handle, device), subject.name, options, device.max_parameter_size

@@ -8,7 +8,6 @@ makes the build in the program's context short.
 from __future__ import annotations
 
 import base64
-import os
 import pickle
 import subprocess
 import sys
@@ -17,6 +16,7 @@ from collections.abc import Sequence
 
 import pyopencl as cl
 
+from clsched import _child
 from clsched._driver import calls, devices
 from clsched._kernels.inference import cache
 from clsched._kernels.widening import trial
@@ -25,7 +25,6 @@ from clsched._kernels.widening.layout import CannotMerge, Widened
 from clsched._kernels.widening.subject import Subject
 
 _DELAY = 0.05  # seconds; a program that ends meanwhile has no build to wait for
-_CHILD = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {} import _be_child; _be_child()"
 
 
 class Workshop:
@@ -49,7 +48,7 @@ class Workshop:
             return base64.b64decode(stored)
         if not (may_compile and (self._is_awaited or device in self._contexts or not self._is_ending.wait(_DELAY))):
             return None
-        binary, can_start_child = b"", not self._is_awaited and sys.executable and not hasattr(sys, "frozen")
+        binary, can_start_child = b"", not self._is_awaited and _child.is_possible()
         if not is_by_group:
             context = self._context(subject, device)
             if widened.is_binary:
@@ -81,14 +80,11 @@ class Workshop:
     def _run_child(self, device: cl.Device, *job: object) -> bool:
         """False if the program ended first."""
         address = cl.get_platforms().index(device.platform), devices.model(device)
-        self._child = child = subprocess.Popen(
-            [sys.executable, "-c", _CHILD.format(__name__)],
-            stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, start_new_session=True,
-            env=os.environ | {"CLSCHED_CHILDREN": ""},  # it is no worker of the program's
-        )  # fmt: skip
+        pipe = subprocess.PIPE
+        self._child = child = _child.start(__name__, stdin=pipe, stdout=subprocess.DEVNULL, stderr=pipe)
         if self._is_ending.is_set():
             child.kill()
-        _, complaint = child.communicate(pickle.dumps(sys.path) + pickle.dumps((*address, *job)))
+        _, complaint = child.communicate(pickle.dumps((*address, *job)))
         if child.returncode and not self._is_ending.is_set():
             cause = complaint.decode(errors="replace").strip()[-1000:] or f"status {child.returncode}"
             raise CannotMerge(f"its widened copy did not build: {cause}")
@@ -105,7 +101,8 @@ class Workshop:
             calls.release_context(self._contexts.popitem()[1].int_ptr)
 
 
-def _be_child() -> None:
+def main() -> None:
+    """That child."""
     platform, model, widened, group = pickle.load(sys.stdin.buffer)
     for device in cl.get_platforms()[platform].get_devices():
         if devices.model(device) == model:

@@ -1,4 +1,4 @@
-"""Generated floating-point kernels, merged against single: `python -m tests.rounding --kernels N`."""
+"""The command line, which may split the seeds over several processes."""
 
 import argparse
 import collections
@@ -7,30 +7,11 @@ import multiprocessing
 import os
 import sys
 import tempfile
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 
-import pyopencl as cl
-
-import clsched
-from clsched._check import rounding
 from clsched._cli import pocl
 from clsched._cli.common import best_device
-from clsched._driver import devices
-from clsched._kernels.widening import ptx_rounding, source
-
-
-@functools.cache
-def _queue():
-    warnings.simplefilter("ignore", cl.CompilerWarning)
-    return clsched.CommandQueue(cl.Context([best_device()]), lanes=2, merge=True)
-
-
-def _compare(seed, keeps_rule):
-    if not keeps_rule:
-        source.UNSAFE_MATHS, ptx_rounding.may_fuse = (), lambda module: False
-        devices.has_two_maths_libraries = lambda device: False
-    return rounding.compare(_queue(), seed)
+from tests import rounding
 
 
 def main():
@@ -39,12 +20,13 @@ def main():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--without-rule", action="store_true", help="merge what the rounding rule forbids")
+    parser.add_argument("--merge", action="store_true", help="use merge=True, under which bits may differ")
     options = parser.parse_args()
     pocl.use_driver(fetch=True)
     cache = tempfile.TemporaryDirectory()  # what is widened without the rule must not outlive this run
     os.environ["CLSCHED_CACHE_DIR"] = cache.name
     seeds, counts = range(options.first_seed, options.first_seed + options.kernels), collections.Counter()
-    compare = functools.partial(_compare, keeps_rule=not options.without_rule)
+    compare = functools.partial(rounding.compare_here, merge=options.merge or None, keeps_rule=not options.without_rule)
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
         for seed, outcome in zip(seeds, pool.map(compare, seeds), strict=True):
             counts[outcome] += 1

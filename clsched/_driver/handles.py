@@ -1,0 +1,33 @@
+"""Notes which kernels native code may know. That begins with `import clsched`, long before the rest is patched."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from typing import Any
+
+import pyopencl as cl
+
+from clsched._driver.redirect import Original
+
+originals: dict[str, Any] = {}  # by their paths in pyopencl's extension
+
+
+def instances_of(cls: type) -> list[Any]:
+    """Those that exist now, and whose past we therefore do not know."""
+    return [found for found in gc.get_objects() if issubclass(type(found), cls)]
+
+
+def _expose(kernel: Any) -> Any:
+    kernel._clsched_is_exposed = True
+    if binding := vars(kernel).get("_clsched"):
+        binding.is_exposed = True
+    return kernel
+
+
+with contextlib.suppress(AttributeError, TypeError):  # an unsupported pyopencl, which `calls.verify` reports
+    _get = originals["Kernel.int_ptr.fget"] = Original(vars(cl.Kernel)["int_ptr"].fget)
+    _wrap = Original(cl.Kernel.from_int_ptr)
+    _get.redirect(lambda kernel: _get(_expose(kernel)))
+    _wrap.redirect(lambda *args, **kwargs: _expose(_wrap(*args, **kwargs)))
+    list(map(_expose, instances_of(cl.Kernel)))

@@ -1,6 +1,0 @@
-from collections.abc import Callable
-from typing import Any
-
-class Guarded:
-    def __init__(self, function: Callable[..., int]) -> None: ...
-    def __call__(self, *args: Any) -> int: ...
