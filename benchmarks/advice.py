@@ -170,7 +170,7 @@ CASES = {  # and words of the advice that each should get first
 
 
 def profiled(bench, case, follows=False):
-    queue = clsched.CommandQueue(bench.context)
+    queue = clsched.CommandQueue(bench.context, merge=True)  # so that a CPU gets the same advice
     step, _ = case(bench, queue, follows)
     with clsched.profile() as profile:
         repeat(step, STEPS)()
@@ -178,7 +178,7 @@ def profiled(bench, case, follows=False):
 
 
 def _trial(bench, case, follows):
-    queue = clsched.CommandQueue(bench.context)
+    queue = clsched.CommandQueue(bench.context, merge=True)  # so that a CPU gets the same advice
     step, buffers = case(bench, queue, follows)
     steps = bench.scaled(STEPS)
     return turns.Trial(partial(time_once, repeat(step, steps), queue.finish, steps), partial(download, queue, buffers))

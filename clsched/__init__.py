@@ -1,6 +1,6 @@
 """A drop-in pyopencl queue that overlaps independent commands and gives the same bits.
 
-The names are imported when one is first used, so that `clsched run` can start a program before numpy is loaded.
+Each name is imported when it is first used, so that `clsched run` can start a program before numpy is loaded.
 """
 
 import sys as _sys
@@ -9,7 +9,8 @@ from clsched import _environment, _imports  # noqa: F401
 
 __version__ = "0.1.0"
 
-_imports.IMPORTS.after_import("pyopencl", lambda: __import__("clsched._driver.handles"))
+# pyopencl's own calls are taken before the program can replace any.
+_imports.IMPORTS.after_import("pyopencl", lambda: __import__("clsched._driver.calls"))
 
 _HOMES = {
     "clsched._core.access": ["Access"],
@@ -52,13 +53,13 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        home = next((home for home, names in _HOMES.items() if name in names), None)
+        if home is None:
             raise AttributeError(f"module 'clsched' has no attribute {name!r}")
-        __import__("pyopencl")  # a command may be waiting for that, to import the rest in its own way
-        for home, names in _HOMES.items():
-            __import__(home)
-            globals().update({each: getattr(_sys.modules[home], each) for each in names})
-        return globals()[name]
+        if home not in _sys.modules:
+            __import__("pyopencl")  # as the program would, and a command may be waiting for that
+            _imports.IMPORTS.apart(lambda: __import__(home))()
+        return globals().setdefault(name, getattr(__import__(home, fromlist=[name]), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -105,14 +105,14 @@ class Imports:
     def __exit__(self, *_: object) -> None:
         self.end()
 
-    def apart(self, action: Callable[[], object]) -> Callable[[], None]:
-        """The same action, between `begin` and `end`."""
+    def apart(self, action: Callable[[], object]) -> Callable[[], object]:
+        """The same action, between `begin` and `end`. As it is, where no command runs."""
 
         def act() -> None:
             with self:
                 action()
 
-        return act
+        return act if self._path else action
 
     def after_import(self, name: str, action: Callable[[], object]) -> None:
         """Call it as soon as this module has been imported, before the importer goes on."""

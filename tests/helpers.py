@@ -187,6 +187,6 @@ program = cl.Program(context, SOURCE).build()
 """
 
 
-def script(body, **options):
+def script(body, preamble=PREAMBLE, **options):
     """Run code in a process of its own, in which pyopencl is not patched yet."""
-    return python("-W", "error::UserWarning:__main__", "-c", PREAMBLE + textwrap.dedent(body), **options)
+    return python("-W", "error::UserWarning:__main__", "-c", preamble + textwrap.dedent(body), **options)

@@ -1,4 +1,4 @@
-"""Where access comes from: marks, declarations, the source, and flags, in that order."""
+"""Where access comes from: marks, declarations and the source, in that order."""
 
 import gc
 
@@ -10,7 +10,7 @@ import pytest
 import clsched
 from clsched import Access
 from clsched._driver import devices
-from tests.helpers import SOURCE, Lab, N, orders
+from tests.helpers import SOURCE, Lab, N, build, orders
 
 BYTES = 4 * N
 READ_ONLY = cl.mem_flags.READ_ONLY
@@ -31,9 +31,9 @@ def share(lab, source, mark=lambda buffer: buffer):
     return orders(lambda: lab.add(mark(source), a), lambda: lab.add(mark(source), b))
 
 
-def test_unknown_is_read_write_until_a_flag_a_mark_or_a_declaration_says_otherwise(opaque):
+def test_unknown_is_read_write_until_a_mark_or_a_declaration_says_otherwise(opaque):
     assert share(opaque, opaque.buffer())
-    assert not share(opaque, opaque.buffer(flags=READ_ONLY))
+    assert share(opaque, opaque.buffer(flags=READ_ONLY))  # kernels do write those
     assert not share(opaque, opaque.buffer(), clsched.read)
     clsched.declare(opaque.kernel("add"), {0: "read"})
     gc.collect()
@@ -114,12 +114,51 @@ def test_a_scalar_keeps_its_bits_whatever_the_kernel_declares(lab):
     assert lab.value(a) == 0x3F800000
 
 
-def test_a_read_claim_against_the_source_warns_once_and_is_obeyed(queue):
+def test_a_read_claim_on_what_the_source_may_write_warns_once_and_is_obeyed(queue):
     lab = Lab(cl.Program(queue.context, SOURCE).build(), queue)
     a = lab.buffer()
     with pytest.warns(clsched.Warning, match=r"kernel put, argument 0 \(out\): claimed as read.* line 7") as caught:
         assert not orders(lambda: lab.put(clsched.read(a), 1), lambda: lab.put(clsched.read(a), 1))
     assert len(caught) == 1
+
+
+def test_a_read_claim_on_what_the_kernel_always_writes_is_refused_and_nothing_runs(lab):
+    kernel, a = build(lab.context, "kernel void k(global int *a) { a[get_global_id(0)] = 1; }"), lab.buffer()
+    message = r"kernel k, argument 0 \(a\): it cannot be claimed as read, since the kernel always writes it .*line 1"
+    for claim in (lambda: clsched.declare(kernel, {0: "read"}), lambda: kernel(lab.queue, (N,), None, clsched.read(a))):
+        with pytest.raises(ValueError, match=message) as caught:
+            claim()
+        assert isinstance(caught.value, clsched.Error)
+    assert lab.value(a) == 0 and clsched.kernel_access(kernel) == {0: Access.WRITE}
+
+
+ALWAYS = [
+    "*a = 1;", "a[n]++;", "int x = (a[0] += 2);", "{ global int *p = a + n; *p = 1; }", "set(a);", "twice(a, n);",
+    "if (n) a[0] = 1; else a[1] = 2;", "do { *a = 1; } while (0);", "if ((*a = n)) return;", "vstore2((int2)1, 0, a);",
+    "atomic_inc(a);", "for (;;) break; *a = 1;", "switch (n) { case 1: break; } *a = 1;", "((global int2 *)a)[n].y = 1;",
+    "*a = 1; if (n) return;",
+]  # fmt: skip
+SOMETIMES = [
+    "if (n) *a = 1;", "if (n) return; *a = 1;", "for (int i = 0; i < n; i++) *a = 1;", "while (n--) *a = 1;",
+    "n && (*a = 1);", "n || (*a = 1);", "n ? *a = 1 : 0;", "n ?: (*a = 1);", "*(n ? a : b) = 1;", "a = b; *a = 1;",
+    "if (n) goto end; *a = 1; end:;", "switch (n) { case 1: *a = 1; }", "do { if (n) break; *a = 1; } while (0);",
+    "do { switch (n) { case 1: continue; } *a = 1; } while (0);", "set(b); if (n) set(a);", "maybe(a, n);",
+    "atomic_cmpxchg(a, 5, 6);", "if (n) *a = 1; else *b = 1;", "int x; int *p = n ? (int *)a : &x; *p = 1;",
+    "for (; n--; *a = 1);", "*b = sizeof(*a = 1) + (ulong)a;",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("body", ALWAYS + SOMETIMES)
+def test_always_written_means_on_every_path(analyse, body):
+    helpers = """void set(global int *p) { *p = 1; } void maybe(global int *p, int n) { if (!n) return; *p = 1; }
+    void twice(global int *p, int n) { maybe(p, n); set(p); }"""
+    report = analyse(helpers + f"kernel void k(global int *a, global int *b, int n) {{ {body} }}", "-cl-std=CL2.0")
+    assert report.failure is None and report.kernels["k"].arguments[0].is_always_written == (body in ALWAYS)
+
+
+def test_constant_is_no_proof_in_a_kernel_that_cannot_be_read(analyse):
+    (argument,) = analyse("kernel void k(constant int *a) { vendors_own(a); }").kernels["k"].arguments
+    assert argument.is_memory and argument.access is None
 
 
 @pytest.mark.parametrize("qualifier, flags, cause", [("const", 1, "const"), ("", READ_ONLY, "READ_ONLY")])

@@ -268,7 +268,7 @@ def test_commands_that_never_repeat_have_no_tick():
 
 
 def test_it_says_which_commands_would_merge_and_why_others_cannot(context):
-    queue, buffers = clsched.CommandQueue(context, lanes=4), [cl.Buffer(context, 1, 64) for _ in range(16)]
+    queue, buffers = clsched.CommandQueue(context, lanes=4, merge=True), [cl.Buffer(context, 1, 64) for _ in range(16)]
     plain = build(context, "kernel void k(global int *a) { a[get_global_id(0)] = 1; }")
     grouped = build(context, "kernel void k(global int *a) { a[get_local_id(0)] = 1; }")
     with clsched.profile() as profile:

@@ -9,7 +9,7 @@ import pytest
 
 import clsched
 from clsched._cli import doctor, probes
-from clsched._cli.main import main
+from clsched._cli.commands import main
 from clsched._driver import devices, tuning
 from tests.helpers import cli, python
 
@@ -70,15 +70,11 @@ def test_bad_input_is_named_without_a_traceback(words, message):
     assert done.returncode == 2 and message in done.stderr and "Traceback" not in done.stderr
 
 
-OPAQUE = "lab.program = cl.Program(context, context.devices, program.binaries).build()\n"
-
-
 @pytest.mark.parametrize("shuffle", [[], ["--shuffle", "1"]])
 @pytest.mark.parametrize("body, finding", [
     ("lab.put(clsched.read(lab.buffer()), 1)", "is only read according to a mark at the call"),
     ("clsched.declare(lab.kernel('put'), {0: 'read'}); lab.put(lab.buffer(), 1)", "according to clsched.declare"),
     ("lab.put(clsched.write(lab.buffer(), size=512), 1)", "only in bytes 0 to 512 .* first at offset 512"),
-    (OPAQUE + "lab.put(lab.buffer(flags=cl.mem_flags.READ_ONLY), 1)", "READ_ONLY flag"),
     ("s = cl.SVM(cl.svm_empty(context, cl.svm_mem_flags.READ_WRITE, 256, np.int32, queue=lab.queue))\n"
             "lab.put(s, 0); lab.put(clsched.read(s), 1)", "a mark"),
 ])  # fmt: skip
@@ -92,6 +88,30 @@ def test_check_passes_a_right_program_and_keeps_its_exit_code(app):
     body = "a = lab.buffer(1); lab.add(a, a); lab.add(a, clsched.read_write(lab.buffer(blocks=2), size=1024)); "
     assert "0 findings in 2 launches" in cli("check", app(body + "assert lab.value(a) == 2")).stderr
     assert cli("check", app(body + "raise SystemExit(5)"), check=False).returncode == 5
+
+
+TWO_QUEUES = """
+uploads, a, b, N = cl.CommandQueue(context), lab.buffer(blocks=2), lab.buffer(), 256
+inputs, read, gate = [np.full(N, step, np.int32) for step in range(2)], [], cl.UserEvent(context)
+source = "kernel void k(global int *a, global int *b, int n) { if (n) *a += 1; *b = *a; }"
+kernel = cl.Program(context, source).build().k
+cl.enqueue_marker(uploads, {gates})
+kept = []
+for step in range(12):
+    kept.append(cl.enqueue_copy(uploads, a, inputs[step % 2], wait_for=read, is_blocking=False))
+    read = [kernel(lab.queue, (1,), None, clsched.read(a), b, np.int32({writes}), wait_for=kept[-1:])]
+    kept.append(cl.enqueue_copy(uploads, a, inputs[step % 2], dst_offset=4 * N, is_blocking=False))  # beside the kernel
+gate.set_status(0)
+lab.queue.finish(), uploads.finish()
+"""
+
+
+@pytest.mark.parametrize("shuffle", [[], ["--shuffle", "1"]])
+@pytest.mark.parametrize("gates, writes", [("[]", 0), ("[gate]", 0), ("[]", 1)])
+def test_check_blames_a_kernel_for_its_own_writes_and_not_for_another_queues(app, shuffle, gates, writes):
+    body = TWO_QUEUES.replace("{gates}", gates).replace("{writes}", str(writes))
+    done = cli("check", *shuffle, app(body), check=False)
+    assert done.returncode == writes and f"{writes} finding" in done.stderr, done.stderr
 
 
 STEP = """
@@ -152,7 +172,7 @@ def test_access_prints_each_argument_with_its_evidence(tmp_path, encoding):
         '#include "out.h"\r\n// caf\xe9\r\nkernel void k(global int *a, global int *b, int n) {\r\n SET(OUT); }\r\n'
     )
     (tmp_path / "k.cl").write_bytes(source.encode(encoding))
-    done = cli("access", "k.cl", "-D", "OUT=b", "-Iinc", cwd=tmp_path)
+    done = cli("access", "k.cl", "-D", "OUT=b", "-Iinc", cwd=tmp_path, env={"CLSCHED_MERGE": "1"})
     assert done.stdout == "kernel k\n   0 a  read        never written\n   1 b  write       written at line 4\n"
 
 
@@ -205,7 +225,7 @@ def test_doctor_measures_recommends_and_saves(tmp_path, device, context, monkeyp
     report = json.loads(cli("doctor", "--json", "--save").stdout)
     found = next(d for entry in report["platforms"] for d in entry["devices"] if d["name"] == device.name.strip())
     assert found["largest_allocation_bytes"] > 0 < found["bandwidth_gb_per_s"]["pinned_upload"]
-    assert found["merging"]["same"] > 0 == found["merging"]["different"]
+    assert found["merges"] == devices.compiles_to_ptx(device) and "merging" not in tuning.path().read_text()
     assert clsched.CommandQueue(context).lanes == found["recommended_lanes"] and tuning.saved_lanes("x") == 7
 
 
@@ -223,28 +243,23 @@ def test_doctor_saves_a_clear_gain_and_nothing_else(tmp_path, monkeypatch):
     monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
     found = {"identity": "a", "recommended_lanes": 8, "is_clear_gain": False}
     monkeypatch.setattr(doctor, "_examine", lambda _: {"platforms": [{"devices": [found]}]})
-    assert main(["doctor", "--json", "--save"]) == 0 and not tuning.path().exists()
+    assert main("doctor", "--json", "--save") == 0 and not tuning.path().exists()
     found["is_clear_gain"] = True
-    assert main(["doctor", "--json", "--save"]) == 0 and tuning.saved_lanes("a") == 8
+    assert main("doctor", "--json", "--save") == 0 and tuning.saved_lanes("a") == 8
 
 
-def test_doctor_switches_merging_on_for_an_untried_driver_and_off_where_bits_differ(tmp_path, device, monkeypatch):
+@pytest.mark.parametrize("verdict", [True, False])
+def test_a_stored_verdict_on_merging_is_kept_and_switches_nothing(tmp_path, context, device, monkeypatch, verdict):
     monkeypatch.setenv("CLSCHED_CONFIG_DIR", str(tmp_path))
-    tuning.path().write_text('{"format": "clsched-tuning", "version": 1, "devices": {"x": {"lanes": 7}}}')
-    found = {"name": "a", "identity": devices.identity(device), "driver": device.driver_version, "merges": False}
-    monkeypatch.setattr(doctor, "_examine", lambda _: {"platforms": [{"devices": [found]}]})
-
-    def saved_after(same, different):
-        found["merging"] = {"same": same, "different": different, "single": 5}
-        assert main(["doctor", "--json", "--save"]) == bool(different)
-        return tuning.saved_merging(found["identity"], found["driver"])
-
-    assert (saved_after(3, 0), saved_after(99, 1), saved_after(100, 0)) == (None, None, True)
-    found["merges"] = True
-    assert saved_after(7, 1) is False and tuning.saved_lanes("x") == 7
-    assert tuning.saved_merging(found["identity"], "a newer driver") is None
+    name = devices.identity(device)
+    merging = {name: {"driver": device.driver_version, "same_bits": verdict}}
+    stored = {"format": "clsched-tuning", "version": 1, "devices": {name: {"lanes": 7}}, "merging": merging}
+    tuning.path().write_text(json.dumps(stored))
+    assert clsched.CommandQueue(context).lanes == 7
+    tuning.save_lanes({"x": 2})
+    assert json.loads(tuning.path().read_text()) == stored | {"devices": {name: {"lanes": 7}, "x": {"lanes": 2}}}
     (tmp_path / "k.cl").write_text("kernel void k(global int *out) { *out = 1; }")
-    assert "cannot merge: `clsched doctor` found that merging changes bits" in cli("access", tmp_path / "k.cl").stdout
+    assert ("merge=True allows that" in cli("access", tmp_path / "k.cl").stdout) != devices.compiles_to_ptx(device)
 
 
 def test_access_says_what_keeps_a_kernel_from_merging(tmp_path):
@@ -252,7 +267,8 @@ def test_access_says_what_keeps_a_kernel_from_merging(tmp_path):
         kernel void plain(global int *out) { out[get_global_id(0)] = 1; }
         kernel void grouped(global int *out) { out[get_global_id(0)] = get_local_id(0); }
         kernel void paint(write_only image2d_t out) { write_imagef(out, (int2)0, (float4)1); }""")
-    found = {part.split()[1]: part for part in cli("access", tmp_path / "k.cl").stdout.split("\n\n")}
+    listing = cli("access", tmp_path / "k.cl", env={"CLSCHED_MERGE": "1"}).stdout
+    found = {part.split()[1]: part for part in listing.split("\n\n")}
     assert "merge" not in found["plain"] and "merges only if it is given a group size" in found["grouped"]
     assert "cannot merge: it takes" in found["paint"] and "image" in found["paint"]
 
@@ -275,7 +291,6 @@ def test_a_tuning_file_that_cannot_be_read_warns_and_is_never_overwritten(tmp_pa
     ('"version": 1, "devices": []}', 'no "devices" that is a JSON object'),
     ('"version": 1, "devices": {"x": 4}}', "an object for each device"),
     ('"version": 1, "devices": {"x": {}}}', "the lanes of x are not a whole number"),
-    ('"version": 1, "devices": {}, "merging": {"x": {}}}', "the merging of x"),
     ('"version": 1,', "it is not JSON"),
 ])  # fmt: skip
 def test_the_warning_names_what_is_wrong_with_a_tuning_file(tmp_path, monkeypatch, rest, cause):

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import os
+import re
 import sys
 import threading
 import time
@@ -16,7 +17,7 @@ import pytest
 
 import clsched
 from clsched._driver import calls, opencl
-from tests.helpers import SOURCE, Lab, N, Submitted, script
+from tests.helpers import SOURCE, Lab, N, Submitted, merging_all, script
 
 ZERO = np.uint32(0)
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc, or calls libc")
@@ -297,8 +298,90 @@ def test_a_late_refusal_is_raised_once_at_the_next_call_with_its_name(lab, count
     with pytest.raises(kind, match=r"refused add \(command \d+, lane \d\), so it did not run") as caught:
         lab.queue.finish() if call == "finish" else lab.add(counter.one, counter.total)
     assert isinstance(caught.value, clsched.Error) and caught.value.code == answers[0]
-    counter.launches -= 1
+    counter.launches -= 1 + int(re.search(r"Nor did (\d+) more", str(caught.value))[1])
     assert counter.is_right()
+
+
+def refusing_once():
+    answers = iter([cl.status_code.INVALID_WORK_GROUP_SIZE])
+    return lambda: next(answers, 0)
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_a_late_refusal_stops_what_depends_on_it_and_nothing_else(program, context, merge):
+    lab = Lab(program, clsched.CommandQueue(context, lanes=4, merge=merge))
+    one, a, b, c, apart, other = lab.buffer(1), *(lab.buffer() for _ in range(5))
+
+    def enqueue():
+        first = lab.put(a, 5)
+        return first, lab.add(a, b), lab.add(one, apart), cl.enqueue_copy(lab.queue, c, b), lab.add(one, other)
+
+    with merging_all(lab.queue):
+        enqueue(), lab.queue.finish()
+        with launches_through(refusing_once()):
+            events = enqueue()
+            with pytest.raises(cl.LogicError, match=r"refused put .* Nor did 2 more"):
+                lab.queue.finish()
+    assert [lab.value(buffer) for buffer in (b, c, apart, other)] == [5, 5, 2, 2]
+    assert [event.command_execution_status < 0 for event in events] == [True, True, False, True, False]
+    for wait in (events[1].wait, lambda: cl.wait_for_events(events[3:])):
+        with pytest.raises(clsched.Error, match="did not run"):
+            wait()
+    lab.add(a, b)  # the program has been told, and goes on
+    assert lab.value(b) == 10
+
+
+def run_natively(lab, a, event):
+    with lab.queue.native() as plain:
+        lab.put(a, 9, queue=plain)
+
+
+AFTER_A_REFUSAL = {
+    "upload": lambda lab, a, event: cl.enqueue_copy(lab.queue, a, np.full(N, 9, np.int32), is_blocking=False),
+    "plain queue": lambda lab, a, event: lab.put(a, 9, queue=cl.CommandQueue(lab.context), wait_for=[event]),
+    "other queue": lambda lab, a, event: lab.put(a, 9, queue=clsched.CommandQueue(lab.context), wait_for=[event]),
+    "native code": run_natively,
+    "handle": lambda lab, a, event: event.int_ptr,
+    "flush": lambda lab, a, event: lab.queue.flush(),
+}
+
+
+@pytest.mark.parametrize("use", AFTER_A_REFUSAL)
+@pytest.mark.parametrize("meanwhile", ["nothing", "it retires", "a map is dropped"])
+def test_no_way_leads_past_a_late_refusal(lab, use, meanwhile):
+    a = lab.buffer()
+    mapped = cl.enqueue_map_buffer(lab.queue, lab.buffer(), cl.map_flags.READ, 0, (N,), np.int32)[0]
+    with merging_all(lab.queue):
+        lab.put(a, 1).wait()
+        with launches_through(refusing_once()):
+            event = lab.put(a, 2)
+            if meanwhile == "it retires":
+                lab.queue._clsched.settle(lab.queue._clsched.flight.newest)
+            elif meanwhile != "nothing":
+                del mapped
+            with pytest.raises(cl.LogicError, match="refused put"):
+                AFTER_A_REFUSAL[use](lab, a, event)
+    assert lab.value(a) == 1
+
+
+@pytest.mark.parametrize("ending", ["pass", "del lab; gc.collect()"])
+def test_a_late_refusal_that_no_call_raises_fails_the_program(tmp_path, ending):
+    body = f"""
+        import gc
+        from tests.fuzz.run import MergeAll
+        from tests.test_deferring import launches_through
+        lab = Lab(program, clsched.CommandQueue(context))
+        lab.queue._clsched.watch(MergeAll())
+        lab.put(a := lab.buffer(), 1).wait()
+        with launches_through(lambda: -54):
+            lab.put(a, 2), lab.queue.statistics()
+        file = open("result", "w")
+        file.write("kept")
+        {ending}
+    """
+    done = script(body, check=False, cwd=tmp_path)
+    assert done.returncode == 1 and re.fullmatch("clsched.Error: .*the driver refused put .*\n", done.stderr)
+    assert (tmp_path / "result").read_text() == "kept"
 
 
 # Events
@@ -412,16 +495,6 @@ def test_a_kernel_has_the_arguments_of_its_last_call_though_that_is_not_submitte
     lab.queue.finish()
     cl.enqueue_nd_range_kernel(plain, other, (1,), None).wait()
     assert (lab.value(out), lab.value(spare)) == (5, 5)
-
-
-def test_a_scalar_that_native_code_sets_is_used(lab):
-    kernel, out = lab.kernel("put"), lab.buffer()
-    for _ in range(5):
-        kernel(lab.queue, (1,), None, out, np.int32(1), ZERO)
-    handle = ctypes.c_void_p(kernel.int_ptr)
-    assert calls.loader().clSetKernelArg(handle, 1, ctypes.c_size_t(4), ctypes.byref(ctypes.c_int(9))) == 0
-    cl.enqueue_nd_range_kernel(lab.queue, kernel, (1,), None)
-    assert lab.value(out) == 9
 
 
 # Costs

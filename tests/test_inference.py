@@ -5,6 +5,7 @@ import logging
 import os
 import random
 import re
+import sys
 import threading
 from pathlib import Path
 
@@ -258,15 +259,60 @@ def test_a_cache_that_cannot_be_written_is_only_a_miss(analyse, monkeypatch):
 
 
 @pytest.mark.parametrize("source, reason", [
-    ("kernel void k(global int *a) { *a = 1" + " + 1" * 20_000 + "; }", "limit of 2000 operators"),
     ("kernel void k(global int *a) { *a = " + "(" * 2560 + "1" + ")" * 2560 + "; }", "nesting level"),
     ("kernel void k(global int *a) {" + "a[0] = a[1];" * 30_000 + "}", "limit of 200,000 syntax nodes"),
     ("kernel void k(global int *a) { *a = vendor_builtin(); }", "vendor_builtin"),
-], ids=["operators", "brackets", "nodes", "error"])  # fmt: skip
+], ids=["brackets", "nodes", "error"])  # fmt: skip
 def test_past_a_limit_it_steps_aside_and_says_so(analyse, source, reason):
     report = analyse(source)
     assert reason in report.failure
     assert all(argument.access is None for kernel in report.kernels.values() for argument in kernel.arguments)
+
+
+BOMB = "#define A0 ~~~~~~~~~~\n" + "".join(f"#define A{n + 1} {f'A{n} ' * 10}\n" for n in range(5))
+DEEP = {
+    "casts": "*a = " + "(int)" * 8000 + "*a;",
+    "sums": "*a = 1" + " + *a" * 20_000 + ";",
+    "commas": "*a = (1" + ", *a" * 3000 + ");",
+    "assignments": "*a = " * 50_000 + "1;",
+    "branches": "if (*a) *a = 1; else " * 20_000 + ";",
+    "a macro": f"\n{BOMB}*a = A5 *a;",
+    "a directive": "\n#if " + "!" * 500_000 + "1\n#endif\n",
+}
+
+
+@pytest.mark.parametrize("shape", DEEP)
+def test_no_depth_ends_the_process_and_the_kernel_is_a_fence(analyse, shape):
+    report = analyse(f"kernel void k(global int *a) {{ {DEEP[shape]} }}")
+    assert re.search("very deep|nests deeper", report.failure) and report.beyond and not report.kernels
+    assert analyse(COPY + f"// {shape}").failure is None
+
+
+def test_the_parser_is_no_child_to_wait_for_and_may_be_killed(tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("it reads /proc")
+    body = """
+        import contextlib, glob, os, time
+        from tests.helpers import build, read_only
+        clsched.install()
+        for text in ("", " "):
+            print(read_only(build(context, "kernel void k(global int *a, global int *b) { *b = *a; }" + text)))
+            for folder in glob.glob("/proc/[0-9]*"):
+                with contextlib.suppress(OSError):
+                    if open(f"{folder}/cmdline", "rb").read()[:-1].endswith(b".parser_process"):
+                        if os.environ["CLSCHED_CACHE_DIR"].encode() in open(f"{folder}/environ", "rb").read():
+                            os.kill(int(folder[6:]), 9), print("killed"), time.sleep(0.2)
+            with contextlib.suppress(ChildProcessError):
+                print(os.wait())
+    """
+    assert script(body, env={"CLSCHED_CACHE_DIR": str(tmp_path)}).stdout.split() == ["{0}", "killed"] * 2
+
+
+def test_without_a_python_to_parse_in_kernels_are_fences_and_the_user_is_told(analyse, monkeypatch):
+    monkeypatch.setattr(analysis, "_idle", {})
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    with pytest.warns(clsched.Warning, match="kernels are not analysed"):
+        assert analyse(COPY + "// frozen").beyond
 
 
 def test_a_huge_source_or_an_unknown_option_steps_aside(context):
@@ -288,7 +334,7 @@ def test_a_program_without_source_is_read_write_and_the_log_says_why(context, ca
 
 
 @pytest.mark.parametrize("when", ["", "clsched.CommandQueue(context)"], ids=["before the queue", "after it"])
-def test_a_program_from_pyopencls_binary_cache_is_analysed(tmp_path, when):
+def test_a_program_from_pyopencls_binary_cache_is_analysed_if_we_saw_it_built(tmp_path, when):
     done = script(f"""
         import pyopencl.characterize
         pyopencl.characterize.has_src_build_cache = lambda device: False
@@ -297,4 +343,4 @@ def test_a_program_from_pyopencls_binary_cache_is_analysed(tmp_path, when):
             cached = cl.Program(context, SOURCE).build(cache_dir={str(tmp_path)!r})
         print(cached._build_duration_info[1], clsched.kernel_access(cached.add)[0].name)
     """)
-    assert done.stdout == "True READ\n"
+    assert done.stdout == ("True READ\n" if when else "True READ_WRITE\n")  # who knows under which variables

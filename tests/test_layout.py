@@ -17,8 +17,8 @@ LAYERS = [
     "_kernels _memory",
     "_driver",
     "_core",
-    "_files _bulk",
-    "_errors",
+    "_files _bulk _child _child_main _environment _status",
+    "_errors _imports",
 ]
 
 

@@ -5,11 +5,11 @@ import threading
 import numpy as np
 import pyopencl as cl
 import pytest
-from clsched._check.rounding import MergeAll
 
 import clsched
 from clsched._driver import calls
 from clsched._engine import process
+from tests.fuzz.run import MergeAll
 from tests.helpers import Lab, N, build, in_threads, script
 
 WAITS = {

@@ -13,7 +13,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 import clsched
 from clsched._memory.memory import VIEWED
 from tests.fuzz import overlapping
-from tests.helpers import Lab, N, Submitted, build, orders
+from tests.helpers import Lab, N, Submitted, build, orders, script
 
 FLAGS = cl.mem_flags
 BYTES = 4 * N
@@ -144,6 +144,29 @@ def test_a_replay_follows_the_first_to_read_through_a_sub_buffer(lab):
         mover, *readers = (record.number for record in submitted.records)
         follow.append([nx.has_path(submitted.graph(), mover, reader) for reader in readers])
     assert follow == [[False] * 3, [True] * 3]
+
+
+@pytest.mark.parametrize("unseen", ["nothing", "a plain queue", "native code"])
+def test_a_read_through_a_sub_buffer_is_the_first_again_after_a_use_that_we_do_not_order(lab, unseen):
+    parent, outs = lab.buffer(1, blocks=2), [lab.buffer() for _ in range(2)]
+    part, lab.queue._clsched.moves_views = parent[:BYTES], True
+    lab.add(part, outs[0]).wait()
+    if unseen == "a plain queue":
+        lab.peek(parent)
+    elif unseen == "native code":
+        assert parent.int_ptr
+    assert orders(lambda: lab.add(part, outs[0]), lambda: lab.add(part, outs[1])) == (unseen != "nothing")
+
+
+def test_the_first_read_of_a_buffer_from_before_the_queue_may_move_it():
+    done = script("""
+        from tests.helpers import orders
+        early = cl.Buffer(context, 0, 1024)
+        lab = Lab(program, clsched.CommandQueue(context))
+        lab.queue._clsched.moves_views = True
+        print([orders(*[lambda: lab.add(a, lab.buffer())] * 2) for a in (early, early, lab.buffer())])
+    """)
+    assert done.stdout == "[True, False, False]\n"
 
 
 def test_another_wrapper_of_a_buffer_is_the_same_storage(lab):

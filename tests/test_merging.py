@@ -1,6 +1,5 @@
 """Merged launches give what single ones give, for every kind of launch, and say so when they cannot merge."""
 
-import contextlib
 import gc
 import logging
 import threading
@@ -12,16 +11,18 @@ import pyopencl.array as cla
 import pytest
 
 import clsched
-from clsched._check import rounding
 from clsched._driver import devices
+from clsched._engine import process
 from clsched._engine.builder import BUILDER
 from clsched._engine.launch import function_of
 from clsched._engine.merger import BUILD_AFTER, MAX_GROUPS
 from clsched._kernels.widening import source, trial, workshop
+from tests import rounding
 from tests.fuzz.waits import EVENT_WAITS
-from tests.helpers import Submitted, build, cli, script
+from tests.helpers import Submitted, build, cli, merging_all
 
 WORDS = 4096
+DIFFER_ON_POCL = [2, 23]  # seeds of generated kernels, once they are widened from source
 GEOMETRY = """
 #define STIR(value) hash = (hash ^ (uint)(value)) * 16777619u + 1;
 #define ANSWERS(d) STIR(get_work_dim()) STIR(get_global_id(d)) STIR(get_global_size(d)) STIR(get_global_offset(d)) \\
@@ -57,14 +58,11 @@ def contents(queue, memory):
     return rows
 
 
-@contextlib.contextmanager
-def merging_all(queue):
-    watcher = rounding.MergeAll()
-    queue._clsched.watch(watcher)
-    try:
-        yield
-    finally:
-        queue._clsched.unwatch(watcher)
+@pytest.fixture
+def queue(context):
+    queue = clsched.CommandQueue(context, lanes=4, merge=True)
+    yield queue
+    process.quiesce(queue._clsched)
 
 
 def merged(queue, work, count=6):
@@ -323,33 +321,55 @@ def test_replayed_launches_merge(queue):
     assert (contents(queue, memory) == expected).all() and queue.statistics().merged - before == 18
 
 
-def test_generated_kernels_round_alike(queue):
-    outcomes = [rounding.compare(queue, seed) for seed in range(12)]
-    assert rounding.Outcome.DIFFERENT not in outcomes and outcomes.count(rounding.Outcome.SAME) >= 4
+def test_by_default_no_generated_kernel_changes_a_bit(context, device):
+    queue, seeds = clsched.CommandQueue(context, lanes=2), [*range(8), *DIFFER_ON_POCL]
+    expected = rounding.Outcome.SAME if devices.compiles_to_ptx(device) else rounding.Outcome.SINGLE
+    assert {rounding.compare(queue, seed) for seed in seeds} == {expected}
 
 
-def test_generated_kernels_round_differently_without_the_rule(queue, monkeypatch):
-    if "Portable" not in queue.device.platform.name:
-        pytest.skip("on other drivers it takes hundreds of kernels: see tests/rounding.py")
-    monkeypatch.setattr(source, "UNSAFE_MATHS", ())
-    seeds = (seed for seed in range(200) if "fast" in rounding.generate(seed, True).options)
+def test_generated_kernels_can_round_differently_from_source(queue, needs_pocl):
+    seeds = [*DIFFER_ON_POCL, *range(200)]  # another processor may need others
     assert any(rounding.compare(queue, seed) is rounding.Outcome.DIFFERENT for seed in seeds)
 
 
-@pytest.mark.parametrize("function", ["acos", "rsqrt", "native_cos", "sqrt"])
-def test_a_function_that_the_driver_may_round_two_ways_goes_singly(queue, log, function):
-    text = ADD.replace("+= salt", f"= as_uint({function}((get_global_id(0) + salt) / 99.0f))")
-    is_in_doubt = function != "sqrt" and devices.has_two_maths_libraries(queue.device)
-    assert merged(queue, on_each(build(queue.context, text))) == (0 if is_in_doubt else 6)
-    assert (f"it calls {function}, which this driver could round differently" in log.text) == is_in_doubt
+def test_by_default_only_copies_and_fills_merge_where_kernels_would_be_compiled_again(
+    queue, log, needs_source_widening
+):
+    usual, work = clsched.CommandQueue(queue.context, lanes=4), on_each(build(queue.context, ADD))
+    assert [merged(each, work) for each in (usual, queue, usual)] == [0, 6, 0]
+    assert "launches of k cannot merge: this driver would compile it again" in log.text and "merge=True" in log.text
+
+    def fills(queue, memory):
+        for buffer in memory:
+            cl.enqueue_fill_buffer(queue, buffer, np.uint32(5), 0, 64)
+
+    assert merged(usual, fills) == 6
+
+
+def test_asking_for_it_merges_fast_maths_too(queue):
+    assert merged(queue, on_each(build(queue.context, ADD, "-cl-fast-relaxed-math"))) == 6
+
+
+OTHER = ADD.replace("+= salt", "= 7")
+HELPER = "uint f(uint x) { uint own[N]; own[x % N] = x; return own[x % N]; }"
+WITH_HELPER = HELPER + ADD.replace("+= salt", "+= f(salt)")
 
 
 @pytest.mark.usefixtures("needs_source_widening")
 @pytest.mark.parametrize(
     ("text", "options", "reason"),
     [
-        (ADD, "-cl-fast-relaxed-math", "built with -cl-fast-relaxed-math"),
-        (ADD, "-cl-unsafe-math-optimizations", "built with -cl-unsafe-math-optimizations"),
+        (ADD, "-cl-opt-disable", "built with -cl-opt-disable"),
+        (f"{ADD}\n#define k other\n{OTHER}", "", "a macro called k"),
+        (f"{ADD}\n#define unsigned signed\n", "", "a macro called unsigned"),
+        (f"typedef uint T; {ADD.replace('uint salt', 'T salt')}\n#define T int\n", "", "a macro called T"),
+        (ADD.replace("salt) {", "salt)\n#define salt 5\n{"), "", "a macro called salt"),
+        (ADD, "-Dget_local_id=get_group_id", "a macro called get_local_id"),
+        (f"{ADD} __attribute__((overloadable)) void k(global void *o, uint s) {{}}", "", "attribute overloadable"),
+        (f"__attribute__((noinline)) {ADD}", "", "attribute noinline"),
+        (f"__attribute__((optnone)) {WITH_HELPER}", "-DN=2", "attribute optnone"),
+        (f"__attribute__((optnone)) kernel void k(global uint *out, uint salt); {ADD}", "", "attribute optnone"),
+        (f"#pragma clang optimize off\n{ADD}", "", "has clang optimize"),
         (ADD.replace("salt; }", "salt + sizeof(__DATE__); }"), "", "has __DATE__"),
         (f"#ifdef get_global_id\n#define uint int\n#endif\n{ADD}", "", "looks at the name get_global_id"),
         (f"#undef get_global_id\n{ADD}", "", "cannot merge"),
@@ -358,6 +378,38 @@ def test_a_function_that_the_driver_may_round_two_ways_goes_singly(queue, log, f
 def test_what_is_in_doubt_goes_singly_and_the_log_says_why(queue, log, text, options, reason):
     assert merged(queue, on_each(build(queue.context, text, options))) == 0
     assert reason in log.text
+
+
+@pytest.mark.usefixtures("needs_source_widening")
+@pytest.mark.parametrize("text", [
+    ADD.replace("{ out", "{ uint own[N]; own[salt % N] = 1; out").replace("+= salt", "+= own[salt % N]"),
+    WITH_HELPER,
+    ADD.replace("+= salt", "+= ((uint[N]){1, 2, 3, 4, 5, 6, 7})[salt]"),
+    HELPER.replace("N", "(N / 30)") + ADD.replace("+= salt", "+= " + " + ".join(f"f(salt + {n})" for n in range(30))),
+], ids=["its own", "a helper's", "a literal", "many calls"])  # fmt: skip
+def test_private_arrays_are_not_multiplied_past_the_stack(queue, device, log, text):
+    if not device.type & cl.device_type.CPU:
+        pytest.skip("a GPU's work-items share no stack")
+    small, large = (build(queue.context, text, f"-DN={words}") for words in (60, 40_000))
+    assert merged(queue, on_each(small, (1,))) == merged(queue, on_each(large, (1,), (1,))) == 6
+    assert merged(queue, on_each(large, (1,))) == 0 and "could overflow the stack" in log.text
+
+
+@pytest.mark.usefixtures("needs_source_widening")
+@pytest.mark.parametrize("declared, change, count", [
+    ("S s", "s.v[i % 4] += i;", 0), ("S s", "bump(&s);", 0), ("S s", "uint *p = s.v; p[i % 4]++;", 0),
+    ("uint4 s", "s.y += i;", 0), ("S s", "S t = s; bump(&t); i += t.v[0] & 0;", 6), ("uint4 s", "i += s.y & 0;", 6),
+])  # fmt: skip
+def test_a_kernel_that_changes_what_it_takes_by_value_goes_singly(queue, log, declared, change, count):
+    text = f"""typedef struct {{ uint v[4]; }} S; void bump(S *s) {{ s->v[1]++; }}
+    kernel void k(global uint *out, {declared}) {{ uint i = get_global_id(0); {change} out[i] = ((uint *)&s)[1]; }}"""
+    kernel = build(queue.context, text)
+
+    def work(queue, memory):
+        for index, buffer in enumerate(memory):
+            kernel(queue, (16,), (16,), buffer, np.arange(4, dtype=np.uint32) + index)
+
+    assert merged(queue, work) == count and ("may change s, which it takes by value" in log.text) == (not count)
 
 
 @pytest.mark.usefixtures("needs_source_widening")
@@ -373,27 +425,6 @@ def test_a_failed_build_of_ours_only_means_single_launches(queue, log, monkeypat
     monkeypatch.setattr(source, "_GEOMETRY", "this is not OpenCL;")
     assert merged(queue, on_each(build(queue.context, ADD))) == 0
     assert "launches of k cannot merge: its widened copy failed" in log.text
-
-
-def test_an_untried_driver_merges_only_copies_and_fills(queue, log, monkeypatch):
-    monkeypatch.setattr(devices, "merging_verdict", lambda device: None)
-    assert merged(queue, on_each(build(queue.context, ADD))) == 0 and "`clsched doctor --save`" in log.text
-
-    def fills(queue, memory):
-        for buffer in memory:
-            cl.enqueue_fill_buffer(queue, buffer, np.uint32(5), 0, 64)
-
-    assert merged(queue, fills) == 6
-
-
-def test_unsafe_maths_counts_when_the_program_was_built_before_any_queue(needs_source_widening):
-    script("""
-        from tests import test_merging as t
-        programs = [cl.Program(context, t.ADD).build(flags, cache_dir=False) for flags in ("-cl-fast-relaxed-math", "")]
-        fast, safe = (program.k for program in programs)
-        queue = clsched.CommandQueue(context, lanes=2)
-        assert (t.merged(queue, t.on_each(fast)), t.merged(queue, t.on_each(safe))) == (0, 6)
-    """)
 
 
 def test_kernels_stay_bounded_however_many_shapes_are_launched(queue, log):
@@ -455,7 +486,7 @@ def test_a_short_program_builds_nothing_but_uses_what_a_long_one_left_on_disk(de
     (tmp_path / "loop.py").write_text(LOOP)
 
     def merged_in(launches, *flags, **variables):
-        environment = {"CLSCHED_CACHE_DIR": str(tmp_path), **variables}
+        environment = {"CLSCHED_CACHE_DIR": str(tmp_path), "CLSCHED_MERGE": "1", **variables}
         done = cli("run", "--stats", *flags, tmp_path / "loop.py", launches, env=environment)
         return int(done.stderr.split()[-2])
 
@@ -467,6 +498,8 @@ def test_a_short_program_builds_nothing_but_uses_what_a_long_one_left_on_disk(de
     assert merged_in(50 * BUILD_AFTER) > 0 and stored() > texts
     assert any(merged_in(BUILD_AFTER) for _ in range(5))  # whether launches gather is up to the host's timing
     assert merged_in(50 * BUILD_AFTER, "--no-merge") == merged_in(50 * BUILD_AFTER, CLSCHED_MERGE="0") == 0
+    assert merged_in(50 * BUILD_AFTER, "--merge", CLSCHED_MERGE="0") > 0
+    assert (merged_in(50 * BUILD_AFTER, CLSCHED_MERGE="") > 0) == texts
 
 
 def test_merging_can_be_turned_off(context, monkeypatch):
@@ -484,14 +517,20 @@ def test_merging_can_be_turned_off(context, monkeypatch):
 
 def test_launches_that_are_timed_go_singly(context, queue):
     work, timed = on_each(build(context, ADD)), cl.command_queue_properties.PROFILING_ENABLE
-    assert merged(clsched.CommandQueue(context, properties=timed, lanes=2), work) == 0
+    assert merged(clsched.CommandQueue(context, properties=timed, lanes=2, merge=True), work) == 0
     with clsched.profile():
         assert merged(queue, work) == 0
 
 
 def test_a_program_may_end_in_the_middle_of_a_build(tmp_path):
     (tmp_path / "loop.py").write_text(LOOP.replace("BUILDER.wait()", "if BUILDER._workshop and done > 3000: break"))
-    done = cli("run", tmp_path / "loop.py", 10**6, env={"CLSCHED_CACHE_DIR": str(tmp_path), "PYTHONWARNINGS": "ignore"})
+    done = cli(
+        "run",
+        "--merge",
+        tmp_path / "loop.py",
+        10**6,
+        env={"CLSCHED_CACHE_DIR": str(tmp_path), "PYTHONWARNINGS": "ignore"},
+    )
     assert done.stderr == ""
 
 
@@ -501,5 +540,6 @@ def test_a_build_that_is_dropped_at_exit_is_not_logged_as_a_failure(tmp_path, ne
         logs + LOOP.replace("BUILDER.wait()", "if getattr(BUILDER._workshop, '_child', 0): break")
     )
     assert (
-        "cannot merge" not in cli("run", tmp_path / "loop.py", 10**6, env={"CLSCHED_CACHE_DIR": str(tmp_path)}).stdout
+        "cannot merge"
+        not in cli("run", "--merge", tmp_path / "loop.py", 10**6, env={"CLSCHED_CACHE_DIR": str(tmp_path)}).stdout
     )

@@ -10,9 +10,9 @@ import pyopencl as cl
 import pytest
 
 import clsched
-from clsched._driver import devices
+from clsched._driver import devices, macros
 from clsched._engine.launch import function_of
-from clsched._kernels.inference import clang, flow
+from clsched._kernels.inference import analyse, cache
 from tests.helpers import build, read_only, script, written_by_running
 
 OUT = '#include "out.h"\nkernel void k(global int *a, global int *b, int n) { *OUT = -1; } kernel void j() {}'
@@ -115,6 +115,55 @@ def test_flags_from_the_environment_count_and_spoil_no_later_build(queue, needs_
         assert read_only(kernel) == expected and agrees(queue, kernel)
 
 
+CHOICE = "#ifndef OUT\n#define OUT a\n#endif\nkernel void k(global int *a, global int *b, int n) { *OUT = -1; }"
+
+
+@pytest.mark.parametrize("platform, name", [
+    ("AMD Accelerated Parallel Processing", "AMD_OCL_BUILD_OPTIONS_APPEND"),
+    ("AMD Accelerated Parallel Processing", "AMD_COMGR_DRIVER_OPTIONS_APPEND"),
+    ("Intel(R) OpenCL Graphics", "InjectInternalBuildOptions"),
+    ("Intel(R) OpenCL Graphics", "NEO_OCL_InjectApiBuildOptions"),
+    ("Intel(R) OpenCL Graphics", "IGC_ExtraOCLOptions"),
+    ("NVIDIA CUDA", "CLI_AppendBuildOptions"),
+])  # fmt: skip
+def test_the_variables_that_add_options_are_known_by_platform(platform, name):
+    environment = {name: "-DOUT=b", "HOME": "/", "AMD_OCL_BUILD_OPTIONS": " "}
+    assert macros._read(environment, platform, 0) == {name: "-DOUT=b"}
+    assert bool(macros._read(environment, "rusticl", 0)) == name.startswith("CLI")
+
+
+@pytest.mark.parametrize("setting", [
+    "os.environ['CLI_AppendBuildOptions'] = '-DOUT=b'",
+    "os.environ['CLI_AppendBuildOptions'] = '-DOUT=b'; build(context, CHOICE); os.environ.popitem()",
+    "os.putenv('POCL_EXTRA_BUILD_FLAGS', '-DOUT=b')",
+], ids=["not read", "taken back", "behind Python's back"])  # fmt: skip
+def test_an_option_that_the_driver_may_or_may_not_have_read_proves_nothing(device, setting):
+    if "POCL" in setting and "Portable" not in device.platform.name:
+        pytest.skip("it is PoCL's variable")
+    done = script(f"""
+        import os
+        from tests.helpers import build, read_only
+        clsched.install()
+        CHOICE = {CHOICE!r}
+        {setting}
+        print(read_only(build(context, CHOICE)))
+    """)
+    assert done.stdout == "set()\n"
+
+
+def test_a_binary_that_pyopencl_cached_under_unseen_variables_is_not_taken(needs_pocl, tmp_path):
+    body = f"""
+        import pyopencl.characterize
+        from tests.helpers import build, read_only, written_by_running
+        pyopencl.characterize.has_src_build_cache = lambda device: False
+        queue = %s.CommandQueue(context)
+        kernel = build(context, {CHOICE!r}, cache_dir={str(tmp_path)!r})
+        print(written_by_running(queue, kernel, 2), hasattr(queue, "lanes") and read_only(kernel))
+    """
+    assert script(body % "cl", env={"POCL_EXTRA_BUILD_FLAGS": "-DOUT=b"}).stdout == "{1} False\n"
+    assert script(body % "clsched").stdout == "{0} {1}\n"
+
+
 @pytest.mark.parametrize("rebuild", [lambda p, o: p.build(o), lambda p, o: cl.Program.build.__wrapped__(p, o)])
 def test_a_program_that_is_built_again_is_analysed_again(queue, rebuild):
     program = cl.Program(queue.context, "kernel void k(global int *a, global int *b, int n) { *OUT = -1; }")
@@ -179,7 +228,7 @@ def test_a_declaration_from_before_the_queue_outlives_its_kernel():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the handlers through glibc")
-def test_loading_libclang_changes_no_signal_handler_and_no_variable(tmp_path):
+def test_the_analysis_changes_no_signal_handler_and_no_variable(tmp_path):
     body = """
         import ctypes, subprocess
         def state():
@@ -191,11 +240,11 @@ def test_loading_libclang_changes_no_signal_handler_and_no_variable(tmp_path):
         before = state()
         print(clsched.kernel_access(kernel)[0].name, "libclang.so" in open("/proc/self/maps").read(), state() == before)
     """
-    assert script(body, env={"CLSCHED_CACHE_DIR": str(tmp_path)}).stdout == "READ True True\n"
+    assert script(body, env={"CLSCHED_CACHE_DIR": str(tmp_path)}).stdout == "READ False True\n"
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
-@pytest.mark.parametrize("where", [clang._collect_child, clang._collect_field, flow.Flow._binary])
+@pytest.mark.parametrize("where", [analyse._Parser.send, analyse._Parser.receive, cache.Cache.store])
 def test_what_a_signal_raises_reaches_the_program_and_leaves_nothing_half_done(queue, where, error):
     source = f"typedef struct {{ int x; }} s; // {time.time()}\n" + COPY.replace("*b =", "((global s *)b)->x =")
     kernel, buffer = build(queue.context, source), cl.Buffer(queue.context, 0, 4)

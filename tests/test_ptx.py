@@ -64,6 +64,69 @@ def test_floating_point_scalars_stay_parameters_only_where_a_product_may_fuse():
     assert widen("contract", rounded).held_equal == ()
 
 
+def held_equal(code, helper=""):
+    """For a kernel of a buffer and a 64-bit argument, which `code` finds in %rd0 and %rd1. %f0 is from the buffer."""
+    registers = ".reg .pred %p<9>; .reg .b32 %r<9>; .reg .f32 %f<9>; .reg .b64 %rd<9>;"
+    text = f""".address_size 64
+    .func h() {{ {registers} {helper} ret; }}
+    .entry k(.param .u64 .ptr .global .align 4 k_0, .param .u64 k_1) {{ {registers}
+        ld.param.u64 %rd0, [k_0]; ld.param.u64 %rd1, [k_1]; ld.global.f32 %f0, [%rd0]; {code} ret; }}"""
+    return PtxWidener(text.encode(), "k", "", 4096).held_equal
+
+
+PAIR = "mul.f32 %f7, %f0, %f0; add.f32 %f8, %f7, %f0; st.global.f32 [%rd0], %f8;"
+
+
+@pytest.mark.parametrize("code, expected", [
+    ("shl.b64 %rd2, %rd1, 2; add.s64 %rd3, %rd0, %rd2; ld.global.f32 %f0, [%rd3+4];", ()),
+    ("cvt.u32.u64 %r0, %rd1; rem.s32 %r1, %r0, 3; setp.eq.s32 %p0, %r1, 0; selp.f32 %f0, %f0, 0f00000000, %p0;", ()),
+    ("mov.b64 {%f1, %f2}, %rd1; setp.lt.f32 %p0, %f1, %f0;", ()),
+    ("add.s64 %rd2, %rd0, %rd1; atom.global.add.u32 %r0, [%rd2], 1;", ()),
+    ("cvt.u32.u64 %r0, %rd1; mov.b32 %f1, %r0; mul.f32 %f0, %f0, %f1;", (1,)),
+    ("shr.u64 %rd2, %rd1, 32; cvt.u32.u64 %r0, %rd2; xor.b32 %r1, %r0, 1; add.f32 %f0, %f0, %r1;", (1,)),
+    ("{ .reg .b32 low, high; mov.b64 {low, high}, %rd1; fma.rn.f32 %f0, high, %f0, %f0; }", (1,)),
+    ("cvt.rn.f32.u64 %f0, %rd1;", (1,)),
+    ("st.global.u64 [%rd0], %rd1;", (1,)),
+    ("atom.global.add.u64 %rd2, [%rd0], %rd1;", (1,)),
+    ("add.cc.u64 %rd2, %rd1, 1; addc.u64 %rd3, 0, 0;", (1,)),
+    ("popc.b64 %r0, %rd1;", (1,)),
+    ("mov.b64 %rd2, k_1; add.s64 %rd3, %rd2, 4; ld.param.f32 %f0, [%rd3];", (1,)),
+    ("{ .param .b64 param0; st.param.b64 [param0+0], %rd1; call.uni h, (param0); }", (1,)),
+    ("cvt.rn.f32.u64 %f0, %rd0;", (0,)),
+])  # fmt: skip
+def test_beside_a_pair_an_argument_may_differ_only_if_it_reaches_nothing_but_addresses_and_comparisons(code, expected):
+    assert (held_equal(code + PAIR), held_equal(code)) == (expected, ())
+
+
+PRODUCT, SUM = "mov.b64 {%f1, %f2}, %rd1; mul.f32 %f3, %f0, %f1;", "add.f32 %f5, %f4, %f0;"
+STORE, LOAD = "st.global.f32 [%rd0], %f3;", "ld.global.f32 %f4, [%rd0];"
+
+
+@pytest.mark.parametrize("code, is_pair", [
+    (PRODUCT + "neg.f32 %f4, %f3;" + SUM, True),
+    (PRODUCT + "mov.b32 %r0, %f3; xor.b32 %r1, %r0, -2147483648; mov.b32 %f4, %r1;" + SUM, True),
+    (PRODUCT + "cvt.ftz.f32.f32 %f4, %f3;" + SUM, True),
+    (PRODUCT + "slct.f32.s32 %f4, %f3, %f0, 1;" + SUM, True),
+    (PRODUCT.replace("mul", "div.full") + "mov.f32 %f4, %f3;" + SUM, True),
+    (PRODUCT + STORE + LOAD + SUM, True),
+    ("$top:" + LOAD + SUM + PRODUCT + STORE + "@%p0 bra $top;", True),
+    (PRODUCT + "st.local.f32 [%rd0], %f3;" + SUM, True),
+    (PRODUCT + STORE + "call.uni h, ();" + SUM, True),
+    (LOAD + SUM + PRODUCT + STORE, False),
+    (PRODUCT + "fma.rn.f32 %f4, %f3, %f0, %f0;" + SUM, False),
+    (PRODUCT + "cvt.rzi.s32.f32 %r0, %f3; cvt.rn.f32.s32 %f4, %r0;" + SUM, False),
+    (PRODUCT.replace("mul", "mul.rn") + "mov.f32 %f4, %f3;" + SUM, False),
+    (PRODUCT + "add.rn.f32 %f4, %f3, %f0;" + SUM, False),
+    (PRODUCT + "st.local.f32 [%rd0], %f3;", False),
+])  # fmt: skip
+def test_a_product_may_fuse_unless_it_is_shown_to_reach_no_sum(code, is_pair):
+    assert held_equal(code) == (1,) * is_pair
+
+
+def test_a_pair_in_a_helper_counts():
+    assert held_equal(PRODUCT + "call.uni h, ();", PAIR) == (1,)
+
+
 def test_local_and_constant_memory_stay_parameters():
     assert widen("reduce").layout.roles == (SLOT, SLOT, SHARED, SHARED)
     assert widen("reduce").pointers == (0, 1, 3)

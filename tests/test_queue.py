@@ -19,7 +19,7 @@ OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 def test_the_public_names():
     names = "Access CommandQueue Error Parameter Profile Tick Warning declare install kernel_access load_profile"
     assert sorted(clsched.__all__) == [*names.split(), "pinned_empty", "profile", "read", "read_write", "write"]
-    assert {name for name in vars(clsched) if not name.startswith("_")} == set(clsched.__all__)
+    assert {name for name in dir(clsched) if not name.startswith("_")} == set(clsched.__all__)
     assert list(inspect.signature(clsched.CommandQueue.__init__).parameters)[1:] == [
         "context",
         "device",

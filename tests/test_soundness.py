@@ -1,5 +1,6 @@
 """Legal programs that could hide a write from the analysis, and ordinary ones that it must still see through."""
 
+import attrs
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -8,7 +9,9 @@ import clsched
 from clsched import Access
 from clsched._driver import calls
 from clsched._engine.launch import function_of
-from clsched._kernels.inference import flow, prelude
+from clsched._kernels import origins
+from clsched._kernels.inference import prelude
+from clsched._kernels.inference.source import gather
 from tests import corpus
 from tests.generated import grammar
 from tests.generated.run import Bench
@@ -35,7 +38,8 @@ WRITES_A = {  # and only reads b
     "a macro's name made by pasting": IS_SET
     + "#define ON S(X(C, __ENDIAN_LITTLE__) a, b, 0)\n#define Z O##N\n"
     + K % "*Z = -1;",
-    "a device's macro made by pasting": IS_SET + K % "*S(X(C, X(cl_khr_byte_, addressable_store)) a, b, 0) = -1;",
+    "nested pasting of the program's own names": JOIN + "#define abc a\n" + K % "*X(X(a, b), c) = -1;",
+    "one paste with an underscore": "#define P(x, y) x##_##y\n#define o_ut a\n" + K % "*P(o, ut) = -1;",
     "a device's macro as a value": K % "*a = -__OPENCL_VERSION__ * *b;",
     "a guard on a builtin": (
         "#ifdef __has_builtin\n#if __has_builtin(__builtin_none)\n#error\n#endif\n#endif\n" + K % "*a = -*b;"
@@ -80,11 +84,18 @@ def test_the_exotic_proves_nothing_and_says_why(analyse, source, reason):
 
 
 @pytest.mark.parametrize(
-    "name", ["X(__x86_, 64__)", "X(__, X(SPIR, __))", "X(__NVPT, X__)", "X(cl_khr_, subgroup_rotate)"]
+    "name",
+    [
+        "X(__x86_, 64__)",
+        "X(X(_, _), X(x86_, 64))",
+        "X(__NVPT, X__)",
+        "X(cl_khr_, subgroup_rotate)",
+        "X(L, X(LVM_, 19))",
+    ],
 )
-def test_a_macro_whose_name_is_pasted_means_what_it_does_on_the_device(queue, name):
-    kernel = build(queue.context, IS_SET + K % f"*S(X(C, {name}) a, b, 0) = -1;")
-    assert read_only(kernel) == {0, 1} - written_by_running(queue, kernel, 2)
+def test_a_drivers_macro_whose_name_and_value_are_pasted_proves_nothing(analyse, name):
+    report = analyse(IS_SET + K % f"*S(X(C, {name}) a, b, 0) = -1;")
+    assert "may form the name of one of the driver's macros" in report.failure and not report.kernels
 
 
 def test_pyopencls_own_kernels_are_all_followed_and_none_is_a_fence(context, analyse):
@@ -136,7 +147,7 @@ def test_after_giving_up_the_worst_is_assumed_of_what_was_not_read(analyse, sour
 def test_a_fault_in_the_analysis_is_a_fence_and_no_exception(queue, monkeypatch):
     source = K % "*a = -*b; /* a fault */"
     with monkeypatch.context() as patched:
-        patched.setattr(flow.Flow, "_binary", None)
+        patched.setattr(origins, "gather", lambda *given: attrs.evolve(gather(*given), directory=0))
         kernel = build(queue.context, source)
         assert written_by_running(queue, kernel, 2) == {0}
     assert "TypeError" in function_of(kernel).failure and queue.statistics().fences == 2

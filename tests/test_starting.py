@@ -11,7 +11,7 @@ import sys
 import pytest
 
 import clsched
-from clsched._cli.main import _parser
+from clsched._cli.commands import _parser
 from tests.helpers import ROOT, child_environment, cli
 
 WORK = """

@@ -156,6 +156,7 @@ def native(lab, state):
         pass
 
 
+ELSEWHERE = "enqueues on another queue .* a replay would drop that"
 REFUSED = {
     "swapped buffers": (swap, r"kernel put, argument 0 \(out\), is another buffer.*ping-pong"),
     "u = u + 1": (rebind, r"kernel axpb, argument \d.* is another buffer.*in place"),
@@ -181,6 +182,10 @@ REFUSED = {
     "a map": (lambda lab, s: s.u.map_to_host(), "cannot repeat: map"),
     "a foreign event": (foreign, "kernel put waits for a foreign event"),
     "native code": (native, "runs native code"),
+    "a plain queue's launch": (lambda lab, s: lab.put(s.pair[0], 1, queue=cl.CommandQueue(lab.context)), ELSEWHERE),
+    "a plain queue's copy": (lambda lab, s: cl.enqueue_copy(cl.CommandQueue(lab.context), *s.pair), ELSEWHERE),
+    "another clsched queue": (lambda lab, s: lab.put(s.pair[0], 1, queue=clsched.CommandQueue(lab.context)), ELSEWHERE),
+    "another queue's native code": (lambda lab, s: native(Lab(None, clsched.CommandQueue(lab.context)), s), ELSEWHERE),
 }
 
 
@@ -213,6 +218,15 @@ def test_a_step_that_raises_or_does_nothing_leaves_the_queue_usable(lab):
     with pytest.raises(clsched.Error, match="do not nest"):
         lab.queue.capture(lambda: lab.queue.capture(print))
     assert lab.value(a) == 3
+
+
+def test_a_step_may_not_read_the_queues_handle_and_before_may_use_any_queue(lab):
+    a, b, plain = lab.buffer(), lab.buffer(), cl.CommandQueue(lab.context)
+    lab.queue.capture(lambda: lab.put(a, 1), before=lambda: lab.put(b, 2, queue=plain).wait()).replay()
+    with pytest.warns(clsched.Warning, match="int_ptr"):
+        assert lab.queue.int_ptr
+    with pytest.raises(clsched.Error, match=ELSEWHERE):
+        lab.queue.capture(lambda: (lab.put(a, 1), lab.queue.int_ptr))
 
 
 def test_a_tick_over_the_limit_is_refused(lab, monkeypatch):

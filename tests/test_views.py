@@ -4,14 +4,13 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from clsched._check.rounding import MergeAll
 from pyopencl import clmath, elementwise, reduction
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clsched
-from clsched._driver import devices
+from clsched._driver import devices, ranges
 from clsched._intercept import arrays
-from tests.helpers import N, Submitted, orders, python
+from tests.helpers import Lab, N, Submitted, merging_all, orders, python
 
 OPERATIONS = {
     "iadd": lambda x: x.__iadd__(x),
@@ -32,7 +31,7 @@ OPERATIONS = {
 
 @pytest.fixture(autouse=True)
 def needs_ranges(device):
-    if not devices.shares_buffers_by_range(device):
+    if not devices.is_tested(device):
         pytest.skip("ranged marks are untried on this driver")
 
 
@@ -106,28 +105,29 @@ def test_every_kernel_that_is_vouched_for_exists():
     assert all(hasattr(reduction, f"get_{name}_kernel") for name in arrays.REDUCTIONS)
 
 
-@pytest.mark.parametrize("is_tried", [True, False])
-def test_rows_share_a_launch_and_on_an_untried_driver_a_lane(context, monkeypatch, is_tried):
-    monkeypatch.setattr(devices, "shares_buffers_by_range", lambda _: is_tried)
-    queue = clsched.CommandQueue(context, lanes=4)
-    queue._clsched.watch(MergeAll())
-    rows, others = cla.zeros(queue, (16, N), np.int32), [cla.zeros(queue, N, np.int32) for _ in range(3)]
-    rows[0].fill(0)
-    others[0] += 1
-    with Submitted() as submitted:
-        for other in others:
-            other += 1  # long enough to take a lane each
-        for array in (others[-1], *rows):
-            array.fill(7)
-    of_rows = submitted.records[4:]
-    assert (rows.get() == 7).all() and all(record.is_merged for record in of_rows)
-    assert is_tried or {record.lane for record in of_rows} == {0}
+def test_rows_share_a_launch(context):
+    queue = clsched.CommandQueue(context, lanes=4, merge=True)
+    rows = cla.zeros(queue, (16, N), np.int32)
+    with merging_all(queue):
+        rows[0].fill(0)
+        with Submitted() as submitted:
+            for row in rows:
+                row.fill(7)
+    assert (rows.get() == 7).all() and all(record.is_merged for record in submitted.records)
 
 
-def test_on_an_untried_driver_without_merging_a_view_is_its_whole_buffer(context, monkeypatch):
-    monkeypatch.setattr(devices, "shares_buffers_by_range", lambda _: False)
-    rows = cla.zeros(clsched.CommandQueue(context, merge=False), (2, N), np.int32)
-    assert follows(lambda: rows[0].fill(1), lambda: rows[1].fill(1))
+@pytest.mark.parametrize("doubt", [None, "an untested driver", "a failed trial"])
+def test_two_queues_write_one_buffer_only_where_a_trial_has_shown_that_safe(program, monkeypatch, tmp_path, doubt):
+    monkeypatch.setenv("CLSCHED_CACHE_DIR", str(tmp_path))
+    if doubt == "an untested driver":
+        monkeypatch.setattr(devices, "is_tested", lambda _: False)
+    elif doubt:  # as if each write took its neighbour's byte with it
+        monkeypatch.setattr(ranges, "SOURCE", ranges.SOURCE.replace("+= 1;", "+= 1, bytes[first / 2] = 0;"))
+    lab = Lab(program, clsched.CommandQueue(program.context, lanes=4))
+    rows = cla.zeros(lab.queue, (2, N), np.int32)
+    first, second = (clsched.write(rows.data, offset=at, size=4 * N) for at in (0, 4 * N))
+    assert orders(lambda: rows[0].fill(1), lambda: rows[1].fill(1)) == bool(doubt)
+    assert orders(lambda: lab.put(first, 1), lambda: lab.put(second, 1)) == bool(doubt)
 
 
 def test_readers_do_not_wait_for_a_download(queue):

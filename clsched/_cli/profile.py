@@ -17,7 +17,6 @@ from clsched._cli import pocl
 from clsched._cli.launcher import command_line, launch
 from clsched._cli.unscheduled import NO_SIGN, Witness
 from clsched._files import check_writable
-from clsched._profile.layout import duration
 
 if TYPE_CHECKING:
     from clsched._profile.profile import Profile
@@ -91,6 +90,8 @@ def _compare(ring: Summary, words: list[str], directory: str, environment: dict[
 
 def _ratio(one: Summary, ring: Summary) -> str:
     """By the tick where both runs have the same, since set-up and builds differ from run to run."""
+    from clsched._profile.layout import duration
+
     if not (one.has_times and ring.has_times and ring.span):
         return "no ratio, as too few commands have times"
     what, slow, fast = "from the first command to the last", one.span, ring.span

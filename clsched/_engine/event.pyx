@@ -111,7 +111,8 @@ def handle_of(event):
 cdef object _covering_event(object engine, Record record):
     """The command's own where that will do, and else a marker. The members of a batch share theirs."""
     events = engine.export(record.number)
-    if len(events) > 1 and engine.ring.always_timed and engine.flight.gates.first_closed() is None:
+    is_held_up = (engine.flight.gates.first_closed() or record.number) < record.number
+    if len(events) > 1 and engine.ring.always_timed and not is_held_up:
         engine.settle(record.number - 1)  # since a marker would not have its times
         events = engine.export(record.number)
     if record.is_merged or events not in ([], [record.event]):  # rule: a handle covers all before

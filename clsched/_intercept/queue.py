@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyopencl as cl
@@ -23,8 +23,13 @@ from clsched._intercept.rebind import rebind, stand_in
 from clsched._replay.capture import capture
 from clsched._replay.tick import Tick
 
+if TYPE_CHECKING:
+    from pyopencl import CommandQueue as _Plain
+else:
+    _Plain = calls.Queue  # the program may have put something else in its place by now
 
-class CommandQueue(cl.CommandQueue):
+
+class CommandQueue(_Plain):
     """A `pyopencl.CommandQueue` that overlaps independent commands and gives the same results.
 
     `lanes` is the number of driver queues to spread them over: by default `CLSCHED_LANES`, else what suits

@@ -55,7 +55,7 @@ class Calls:
         name, result = clang.name_of(callee), types.type_of(call)
         body.calls.add(name)
         shape = [self._types.holds_address(type_) for type_ in (result, *given)]
-        found = self._builtin(body, call, name, values, given)
+        found = self._builtin(body, call, name, values)
         if found is None and callee.identity not in self._own and any(shape):
             body.give_up(f"calls {name}", call)
         found = found or NOTHING
@@ -79,7 +79,7 @@ class Calls:
                 body.give_up(f"calls the variadic function {name}", call)
         return found if result.kind in types.ADDRESSES else NOTHING
 
-    def _builtin(self, body: Body, call: Cursor, name: str, values: list[Nodes], given: list[Type]) -> Nodes | None:
+    def _builtin(self, body: Body, call: Cursor, name: str, values: list[Nodes]) -> Nodes | None:
         """None for one that is not listed."""
         everything = NOTHING.union(*values)
         if _GROUP_COPY.fullmatch(name):
@@ -90,8 +90,7 @@ class Calls:
             return None
         self._graph.read.update(read)
         self._graph.written.add(written, call)
-        spaces = {self._types.space_of(types.behind(type_)) for type_ in given if type_.kind in types.ADDRESSES}
-        if written and spaces == {types.GLOBAL} and not (_MAY_NOT_WRITE.fullmatch(name) or self._declared[name]):
+        if written and not (_MAY_NOT_WRITE.fullmatch(name) or self._declared[name]):
             body.acts.append(written)
         if _ADDS_OFFSET.fullmatch(name):
             body.moved.add(everything, call)

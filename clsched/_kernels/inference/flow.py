@@ -169,8 +169,7 @@ class Flow:
     def _write(self, target: _Result, cursor: Cursor) -> None:
         if target.form == _PLACE and target.nodes:
             self.graph.written.add(target.nodes, cursor)
-            if self._types.space_of(target.type) == types.GLOBAL:  # no node stands for a private variable
-                self._body.acts.append(target.nodes)
+            self._body.acts.append(target.nodes)
 
     def _statement(self, cursor: Cursor, results: list[_Result]) -> None:
         kind, values = cursor.kind, self._load_all(results)
@@ -273,6 +272,8 @@ class Flow:
                 self.graph.escaped.add(nodes, cursor)
                 self._body.numbered.add(nodes, cursor)
             return _VALUE, NOTHING
+        before, after = (self._types.space_of(types.behind(each)) for each in (operand.type, type_))
+        self._body.mixes_spaces |= after == types.GENERIC and before not in (types.GLOBAL, types.GENERIC)
         if nodes != self._body.null and (how := self._types.misreading(operand.type, type_)):
             self._body.reach_beyond(how, cursor)
         return _VALUE, nodes

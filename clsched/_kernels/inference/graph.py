@@ -35,6 +35,7 @@ class Body:
     calls: set[str] = attrs.Factory(set)  # by name, builtins too
     attributes: set[str] = attrs.Factory(set)  # of the function and its variables
     has_local_variables: bool = False
+    mixes_spaces: bool = False  # a generic pointer may lead to private or local memory, for which no node stands
     stack_bytes: int = 0  # of its private arrays and structs
     acts: list[Hashable] = attrs.Factory(list)  # of the expression at hand, as `Certain` has them
     certain: frozenset[Hashable] = NOTHING  # the acts of every call

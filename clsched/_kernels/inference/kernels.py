@@ -109,7 +109,8 @@ def _report(flow: Flow, known: types.Types, kernel: Cursor, bodies: list[Body]) 
                 numbered |= on_left | on_right if _NULL in on_left | on_right else set()
     found = [body.beyond for body in bodies if body.beyond] or _forgeries(graph, bodies, reach, numbered)
     beyond = _indirect(parameters, known) or next((f"{how} at {_where(cursor)}" for how, cursor in found), None)
-    certain = [] if beyond else flow.certain_writes(kernel)  # else the graph may not show all that a pointer can be
+    is_all_shown = not beyond and not any(body.mixes_spaces for body in bodies)
+    certain = flow.certain_writes(kernel) if is_all_shown else []
     targets = [{source for source in reach if reach[source] & nodes} for nodes in certain]
 
     arguments = []

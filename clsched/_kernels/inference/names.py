@@ -54,19 +54,33 @@ class Names:
         while more := {name for name in self.macros - self._pasting if self._pasting & self._bodies[name]}:
             self._pasting |= more
         self._pasting_uses = self._find_pasting_uses()
-        self.pasted = self._expand(set().union(*self._pasting_uses, self.computed if PASTE in self.computed else ()))
-        spellable = {*self.macros, *predefined, *_UNSEEN_EFFECTS} if self.pasted else set()
-        while more := {name for name in spellable - self.pasted if len(name) in self._cuts(name, self.pasted)}:
-            self.pasted = self._expand(self.pasted | more)
-        self._pieces = self.pasted.difference(spellable, *(scan.keywords for scan in scans))
+        self._pasting_uses += [[*self.computed, *self._pasting]] if PASTE in self.computed else []
+        known = {*self.macros, *predefined, *_UNSEEN_EFFECTS}
+        self.pasted = self._with_spelled(set().union(*self._pasting_uses), known)
+        self._whole = self.pasted.intersection(known.union(*(scan.keywords for scan in scans)))
+
+    def _with_spelled(self, words: set[str], known: set[str]) -> set[str]:
+        """Expanded, and with the known names that pasting those may give."""
+        found = self._expand(words)
+        while more := found and {name for name in known - found if len(name) in self._cuts(name, found)}:
+            found = self._expand(found | more)
+        return found
+
+    def _may_begin_a_drivers_macro(self, words: set[str]) -> bool:
+        pieces = words - self._whole
+        rests = tuple(start[cut:] for start in _DRIVERS_OWN for cut in self._cuts(start[:-1], pieces))
+        return any(piece.startswith(rests) for piece in pieces)
 
     def _may_paste_a_drivers_macro(self) -> bool:
-        """Whether pasting may form the name of one, which is on no list, and then paste its value."""
-        rests = tuple(start[cut:] for start in _DRIVERS_OWN for cut in self._cuts(start[:-1], self._pieces))
-        if not any(piece.startswith(rests) for piece in self._pieces):
+        """Whether a use of a macro may form the name of one, which is on no list, and then paste its value."""
+        if not self._may_begin_a_drivers_macro(self.pasted):
             return False
-        bodies = (each.words for scan in self._scans for each in scan.definitions if each.name in self.pasted)
-        return any(map(self._pastes_twice, [*self._pasting_uses, *bodies])) or PASTE in self.computed
+        twice = {each.name for scan in self._scans for each in scan.definitions if self._pastes_twice(each.words)}
+        for use in set(map(tuple, self._pasting_uses)):
+            words = self._with_spelled(set(use), self._whole)
+            if (self._pastes_twice(use) or twice & words) and self._may_begin_a_drivers_macro(words):
+                return True
+        return False
 
     def _pastes_twice(self, words: Sequence[str]) -> bool:
         """A macro that is named and not called may be passed to another, and be called any number of times."""

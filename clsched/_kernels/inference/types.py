@@ -15,7 +15,7 @@ READ_IMAGES, WRITE_IMAGES, IMAGES = range(121, 133), range(133, 145), range(121,
 SAMPLER, DEVICE_QUEUE = 157, 159
 
 # clang's address spaces
-UNKNOWN_SPACE, GLOBAL, LOCAL, CONSTANT = range(4)
+UNKNOWN_SPACE, GLOBAL, LOCAL, CONSTANT, PRIVATE, GENERIC = range(6)
 
 
 def type_of(cursor: Cursor) -> Type:
