@@ -48,13 +48,16 @@ def _take_out(names: Iterable[str]) -> dict[str, dict[str, ModuleType]]:
 
 
 class _Loader:
-    """Stands in for a module's loader until the module is run."""
+    """Stands in for a module's loader until the module is run. It may have the module already."""
 
-    def __init__(self, spec: ModuleSpec, run: Callable[[ModuleType], object]) -> None:
-        self._spec, self._real, self._run = spec, spec.loader, run
+    def __init__(self, spec: Any, run: Callable[[ModuleType], object], module: ModuleType | None = None) -> None:
+        self._spec, self._real, self._run, self._module = spec, spec.loader, run, module
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._module or self._real.create_module(spec)
 
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._real
@@ -161,9 +164,9 @@ class Imports:
         return spec
 
     def _lending(self, name: str) -> ModuleSpec | None:
-        spec = self._find_theirs(name)
-        if _file_of(spec) == _loaded_file(self._ours[name][name]):
-            spec.loader = _Loader(spec, lambda _: sys.modules.update(self._ours.pop(name)))
+        spec, module = self._find_theirs(name), self._ours[name][name]
+        if _file_of(spec) == _loaded_file(module):
+            spec.loader = _Loader(spec, lambda _: sys.modules.update(self._ours.pop(name, {})), module)
         return spec
 
 

@@ -135,8 +135,8 @@ def test_a_read_claim_on_what_the_kernel_always_writes_is_refused_and_nothing_ru
 ALWAYS = [
     "*a = 1;", "a[n]++;", "int x = (a[0] += 2);", "{ global int *p = a + n; *p = 1; }", "set(a);", "twice(a, n);",
     "if (n) a[0] = 1; else a[1] = 2;", "do { *a = 1; } while (0);", "if ((*a = n)) return;", "vstore2((int2)1, 0, a);",
-    "atomic_inc(a);", "for (;;) break; *a = 1;", "switch (n) { case 1: break; } *a = 1;", "((global int2 *)a)[n].y = 1;",
-    "*a = 1; if (n) return;",
+    "atomic_inc(a);", "for (;;) break; *a = 1;", "switch (n) { case 1: break; } *a = 1;",
+    "((global int2 *)a)[n].y = 1;", "*a = 1; if (n) return;",
 ]  # fmt: skip
 SOMETIMES = [
     "if (n) *a = 1;", "if (n) return; *a = 1;", "for (int i = 0; i < n; i++) *a = 1;", "while (n--) *a = 1;",

@@ -106,6 +106,9 @@ assert work()
 sys.path.insert(0, "lib")
 import statistics, attrs, importlib.util
 from clsched._engine import statistics as ours
+spec = importlib.util.find_spec("json")
+spec.loader.exec_module(by_hand := importlib.util.module_from_spec(spec))
+assert by_hand.loads is sys.modules["clsched._files"].json.loads
 print(statistics.MINE, attrs is ours.attrs, type(importlib.util.find_spec("pyopencl").loader).__name__)"""
     )
     assert script("run", "app.py", cwd=tmp_path).stdout == "7 True SourceFileLoader\n"

@@ -32,6 +32,8 @@ def main():
             counts[outcome] += 1
             if outcome is rounding.Outcome.DIFFERENT:
                 print(f"seed {seed} gives other bits", flush=True)
+            if counts.total() % 500 == 0:
+                print(f"{counts.total()} so far, {counts[rounding.Outcome.SINGLE]} singly", file=sys.stderr, flush=True)
     print(f"{best_device().name}:", "; ".join(f"{counts[outcome]} {outcome.value}" for outcome in rounding.Outcome))
     return int(rounding.Outcome.DIFFERENT in counts or rounding.Outcome.SAME not in counts)
 
