@@ -17,11 +17,9 @@ from typing import Any
 from clsched import _child
 from clsched._errors import Error, warn
 from clsched._files import cache_dir
-from clsched._kernels.inference import cache, headers
+from clsched._kernels.inference import cache, headers, parser_process
 from clsched._kernels.inference.report import CannotTell, ProgramReport
 from clsched._kernels.inference.source import Compiler, Source
-
-READY = b"the parser of clsched is ready\n"
 
 _idle: dict[int, _Parser] = {}  # by our process id, so that a forked child starts its own
 
@@ -70,10 +68,10 @@ class _Parser:
     def __init__(self) -> None:
         if _child.is_possible():
             pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
-            self._child = _child.start(f"{__package__}.parser_process", stdin=pipe, stdout=pipe, stderr=nowhere)
+            self._child = _child.start(parser_process.__name__, stdin=pipe, stdout=pipe, stderr=nowhere)
             assert self._child.stdin and self._child.stdout
             self._input, self._output = self._child.stdin, self._child.stdout
-            if any(line.endswith(READY) for line in self._output):  # a `sitecustomize` may print first
+            if any(line.endswith(parser_process.READY) for line in self._output):  # a `sitecustomize` may print first
                 if hasattr(os, "fork"):
                     self._child.wait()  # it has left the work to a child of its own
                 return

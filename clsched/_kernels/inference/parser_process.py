@@ -8,9 +8,9 @@ import pickle
 import sys
 from collections.abc import Sequence
 
-from clsched._kernels.inference.analyse import READY
-from clsched._kernels.inference.parsing import parse_program
 from clsched._kernels.inference.report import CannotTell
+
+READY = b"the parser of clsched is ready\n"
 
 
 class _Compiler:
@@ -30,6 +30,8 @@ def _send(message: object) -> None:
 
 
 def main() -> None:
+    from clsched._kernels.inference.parsing import parse_program  # the program's own process has no use for clang
+
     if sys.platform != "win32":
         import resource
 
