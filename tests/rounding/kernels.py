@@ -100,6 +100,12 @@ STATEMENTS = [  # each changes the newest value, `$`, and % is an expression
     "out[i] = $ * s1; $ = out[i] + %;",
     "{ T own[3] = {$, %, s2}; $ = own[i * n & 1] * own[2] + own[0]; }",
 ]
+# NVIDIA's assembler carries a product across a branch, to fuse it with a sum there, if an operand is a parameter.
+KEPT_PRODUCTS = [
+    f"{{ T kept = {factor} * #; $ += kept; {branch} $ -= kept; }}"
+    for factor in ("s1", "#")
+    for branch in (STATEMENTS[0], "if (n > 1) $ += # / (2 + fabs($));")
+]
 GROUP_SUM = """
 spare[place] = $ * s0; barrier(CLK_LOCAL_MEM_FENCE);
 for (int j = 0; j < get_local_size(0); j++) $ += spare[j] / 16;
@@ -124,10 +130,10 @@ def generate(seed, has_doubles):
         forms = chance.sample(forms, 2)
     carriers = [chance.choice(CARRIERS) if chance.random() < 0.5 else PLAIN for _ in range(SCALARS)]
     size, group = chance.choice(GRIDS)
-    statements = STATEMENTS + [GROUP_SUM] * 2 * bool(group)
+    statements = STATEMENTS + KEPT_PRODUCTS + [GROUP_SUM] * 2 * bool(group)
     names = ["a[i]", "b[i]", "a[i ^ 1]", "(T)0.3f", *(f"s{index}" for index in range(SCALARS))]
 
-    def expression():
+    def expression(forms=forms):
         first, *parts = chance.choice(forms).split("#")
         return first + "".join(chance.choice(names + names[-3:]) + part for part in parts)
 
@@ -137,8 +143,8 @@ def generate(seed, has_doubles):
             name = f"t{len(lines)}"
             lines.append(f"T {name} = {expression()};")
             names.append(name)
-            if chance.random() < 0.25:
-                lines.append(chance.choice(statements).replace("%", expression()).replace("$", name))
+            if chance.random() < 0.3:
+                lines.append(expression(statements).replace("%", expression()).replace("$", name))
         lines.append(f"out[{output * ITEMS} + i] = {names[-1]} {chance.choice('++*')} ({expression()});")
     restrict, apart = chance.choice(["", "restrict"]), chance.choice(["", "__attribute__((noinline))"])
     parameters = [f"global T *{restrict} {name}" for name in ("a", "b", "out")]
