@@ -16,13 +16,14 @@ from clsched._engine import process
 from clsched._engine.builder import BUILDER
 from clsched._engine.launch import function_of
 from clsched._engine.merger import BUILD_AFTER, MAX_GROUPS
-from clsched._kernels.widening import source, trial, workshop
+from clsched._kernels.widening import ptx_rounding, source, trial, workshop
 from tests import rounding
 from tests.fuzz.waits import EVENT_WAITS
 from tests.helpers import Submitted, build, cli, merging_all
 
 WORDS = 4096
-DIFFER_ON_POCL = [2, 23]  # seeds of generated kernels, once they are widened from source
+DIFFER_ON_POCL = [23, 51]  # seeds of generated kernels, once they are widened from source
+DIFFER_ON_NVIDIA = [33, 38, 49, 50]  # once their PTX is widened without the rule
 GEOMETRY = """
 #define STIR(value) hash = (hash ^ (uint)(value)) * 16777619u + 1;
 #define ANSWERS(d) STIR(get_work_dim()) STIR(get_global_id(d)) STIR(get_global_size(d)) STIR(get_global_offset(d)) \\
@@ -322,7 +323,7 @@ def test_replayed_launches_merge(queue):
 
 
 def test_by_default_no_generated_kernel_changes_a_bit(context, device):
-    queue, seeds = clsched.CommandQueue(context, lanes=2), [*range(8), *DIFFER_ON_POCL]
+    queue, seeds = clsched.CommandQueue(context, lanes=2), [*range(4), *DIFFER_ON_POCL, *DIFFER_ON_NVIDIA]
     expected = rounding.Outcome.SAME if devices.compiles_to_ptx(device) else rounding.Outcome.SINGLE
     assert {rounding.compare(queue, seed) for seed in seeds} == {expected}
 
@@ -330,6 +331,31 @@ def test_by_default_no_generated_kernel_changes_a_bit(context, device):
 def test_generated_kernels_can_round_differently_from_source(queue, needs_pocl):
     seeds = [*DIFFER_ON_POCL, *range(200)]  # another processor may need others
     assert any(rounding.compare(queue, seed) is rounding.Outcome.DIFFERENT for seed in seeds)
+
+
+def test_generated_kernels_can_round_differently_from_ptx_without_the_rule(queue, device, monkeypatch, tmp_path):
+    if not devices.compiles_to_ptx(device):
+        pytest.skip("this driver makes no PTX")
+    monkeypatch.setenv("CLSCHED_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(ptx_rounding, "may_fuse", lambda module: False)
+    seeds = [*DIFFER_ON_NVIDIA, *range(200)]  # another GPU may need others
+    assert any(rounding.compare(queue, seed) is rounding.Outcome.DIFFERENT for seed in seeds)
+
+
+def test_a_float_packed_in_an_integer_rounds_as_in_a_single_launch(context, device):
+    """NVIDIA's assembler fuses `kept` with the sum after the loop only while `bits` is a parameter."""
+    text = """kernel void k(global uint *out, ulong bits) {
+        float x = out[get_global_id(0)] / 1048576.0f, kept = as_float((uint)(bits >> 32)) * x, y = kept + 0.3f;
+        for (int r = 0; r < get_num_groups(0); r++) y = (y + clamp(x * y, -1.0f, 1.0f)) * 0.4f;
+        out[get_global_id(0)] = as_uint(y - kept) & 0xFFFFF;
+    }"""
+    kernel, packed = build(context, text), np.float32([0, 0.7, 0, 0.9]).view(np.uint64)
+
+    def work(queue, memory):
+        for number, buffer in enumerate(memory):
+            kernel(queue, (64,), (64,), buffer, packed[number % 2])
+
+    assert merged(clsched.CommandQueue(context, lanes=4), work) == 6 * devices.compiles_to_ptx(device)
 
 
 def test_by_default_only_copies_and_fills_merge_where_kernels_would_be_compiled_again(
