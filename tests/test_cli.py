@@ -99,6 +99,8 @@ cl.enqueue_marker(uploads, {gates})
 kept = []
 for step in range(12):
     kept.append(cl.enqueue_copy(uploads, a, inputs[step % 2], wait_for=read, is_blocking=False))
+    if {writes}:
+        kept[-1].wait()  # so that a shuffle holds the launch back
     read = [kernel(lab.queue, (1,), None, clsched.read(a), b, np.int32({writes}), wait_for=kept[-1:])]
     kept.append(cl.enqueue_copy(uploads, a, inputs[step % 2], dst_offset=4 * N, is_blocking=False))  # beside the kernel
 gate.set_status(0)

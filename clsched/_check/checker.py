@@ -64,6 +64,8 @@ class Checker(Watcher):
     def around(self, record: Record, call: Any) -> Any:
         others = self._others()
         for other in others:
+            if other._trials:  # those that can end now need no excuse
+                other._engine.flush()
             for trial in list(other._trials):
                 trial.excuse(record)
         if record.is_launch and not any(each._engine.flight.gates.unset_user_events() for each in (self, *others)):
