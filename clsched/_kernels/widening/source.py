@@ -78,6 +78,11 @@ class SourceWidener:
         texts = [self._text, self._recipe.options.encode(errors="replace")]
         texts += [Path(header.path).read_bytes() for header in subject.program.headers if header.is_read]
         everything = b"\n".join(texts)
+        for argument in kernel.arguments:
+            if argument.space not in _ROLES:
+                raise CannotMerge(f"it takes the image or sampler {argument.name}")
+            if argument.is_changed:  # on PoCL, the work-items of a launch share it
+                raise CannotMerge(f"it may change {argument.name}, which it takes by value")
         for option in self._recipe.source.options.for_device:
             if option in _UNOPTIMISED:
                 raise CannotMerge(f"it was built with {option}, so a widened copy could overflow the stack")
@@ -94,11 +99,6 @@ class SourceWidener:
         for name in kernel.calls:
             if "sub_group" in name or (name.startswith("__builtin_") and "work" in name):
                 raise CannotMerge(f"it calls {name}, which could answer differently in a widened copy")
-        for argument in kernel.arguments:
-            if argument.space not in _ROLES:
-                raise CannotMerge(f"it takes the image or sampler {argument.name}")
-            if argument.is_changed:  # on PoCL, the work-items of a launch share it
-                raise CannotMerge(f"it may change {argument.name}, which it takes by value")
         if kernel.has_local_variables and (not self._opens_in_the_text() or _NAMES_ITSELF.search(everything)):
             raise CannotMerge("it has local arrays, and a macro, a header or a call hides where they begin")
 
