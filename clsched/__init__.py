@@ -9,8 +9,13 @@ from clsched import _environment, _imports  # noqa: F401
 
 __version__ = "0.1.0"
 
-# pyopencl's own calls are taken before the program can replace any.
-_imports.IMPORTS.after_import("pyopencl", lambda: __import__("clsched._driver.calls"))
+
+def _meet_pyopencl() -> None:
+    __import__("clsched._driver.calls")  # before the program can replace any of pyopencl's own
+    _imports.IMPORTS.apart(lambda: __import__("clsched._driver.binary_cache"))()  # before it builds
+
+
+_imports.IMPORTS.after_import("pyopencl", _meet_pyopencl)
 
 _HOMES = {
     "clsched._core.access": ["Access"],

@@ -379,7 +379,7 @@ def test_a_late_refusal_that_no_call_raises_fails_the_program(tmp_path, ending):
         file.write("kept")
         {ending}
     """
-    done = script(body, check=False, cwd=tmp_path)
+    done = script(body, check=False, cwd=tmp_path, env={"PYTHONWARNINGS": "ignore:Non-empty compiler output"})
     assert done.returncode == 1 and re.fullmatch("clsched.Error: .*the driver refused put .*\n", done.stderr)
     assert (tmp_path / "result").read_text() == "kept"
 

@@ -334,7 +334,7 @@ def test_a_program_without_source_is_read_write_and_the_log_says_why(context, ca
 
 
 @pytest.mark.parametrize("when", ["", "clsched.CommandQueue(context)"], ids=["before the queue", "after it"])
-def test_a_program_from_pyopencls_binary_cache_is_analysed_if_we_saw_it_built(tmp_path, when):
+def test_a_program_from_pyopencls_binary_cache_is_analysed(tmp_path, when):
     done = script(f"""
         import pyopencl.characterize
         pyopencl.characterize.has_src_build_cache = lambda device: False
@@ -343,4 +343,4 @@ def test_a_program_from_pyopencls_binary_cache_is_analysed_if_we_saw_it_built(tm
             cached = cl.Program(context, SOURCE).build(cache_dir={str(tmp_path)!r})
         print(cached._build_duration_info[1], clsched.kernel_access(cached.add)[0].name)
     """)
-    assert done.stdout == ("True READ\n" if when else "True READ_WRITE\n")  # who knows under which variables
+    assert done.stdout == "True READ\n"

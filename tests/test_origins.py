@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import textwrap
 import time
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyopencl as cl
 import pytest
 
 import clsched
-from clsched._driver import devices, macros
+from clsched._driver import devices, variables
 from clsched._engine.launch import function_of
 from clsched._kernels.inference import analyse, cache
 from tests.helpers import build, read_only, script, written_by_running
@@ -128,8 +129,8 @@ CHOICE = "#ifndef OUT\n#define OUT a\n#endif\nkernel void k(global int *a, globa
 ])  # fmt: skip
 def test_the_variables_that_add_options_are_known_by_platform(platform, name):
     environment = {name: "-DOUT=b", "HOME": "/", "AMD_OCL_BUILD_OPTIONS": " "}
-    assert macros._read(environment, platform, 0) == {name: "-DOUT=b"}
-    assert bool(macros._read(environment, "rusticl", 0)) == name.startswith("CLI")
+    assert variables.adding(environment, platform) == {name: "-DOUT=b"}
+    assert bool(variables.adding(environment, "rusticl")) == name.startswith("CLI")
 
 
 @pytest.mark.parametrize("setting", [
@@ -151,17 +152,30 @@ def test_an_option_that_the_driver_may_or_may_not_have_read_proves_nothing(devic
     assert done.stdout == "set()\n"
 
 
-def test_a_binary_that_pyopencl_cached_under_unseen_variables_is_not_taken(needs_pocl, tmp_path):
-    body = f"""
-        import pyopencl.characterize
-        from tests.helpers import build, read_only, written_by_running
+@pytest.mark.parametrize("before, expected", [
+    ("import clsched; clsched.install()", "{0} {1}"),
+    ("import clsched", "{0} {1}"),
+    ("import clsched; os.environ[FLAGS] = '-DOUT=b'", "{1} set()"),
+    ("", "{1} set()"),
+], ids=["watched", "before the queue", "taken back", "before the import"])  # fmt: skip
+def test_a_binary_that_pyopencl_cached_under_a_variable_proves_nothing(needs_pocl, tmp_path, before, expected):
+    start = textwrap.dedent(f"""
+        import os, pyopencl as cl, pyopencl.characterize
         pyopencl.characterize.has_src_build_cache = lambda device: False
-        queue = %s.CommandQueue(context)
-        kernel = build(context, {CHOICE!r}, cache_dir={str(tmp_path)!r})
-        print(written_by_running(queue, kernel, 2), hasattr(queue, "lanes") and read_only(kernel))
+        context, FLAGS = cl.create_some_context(interactive=False), "POCL_EXTRA_BUILD_FLAGS"
+        def build():
+            return cl.Program(context, {CHOICE!r}).build(cache_dir={str(tmp_path)!r})
+    """)
+    script("build()", start, env={"POCL_EXTRA_BUILD_FLAGS": "-DOUT=b"})
+    body = f"""
+        {before}
+        program = build() and build()  # the second is from the cache
+        os.environ.pop(FLAGS, None)
+        from tests.helpers import clsched, read_only, written_by_running
+        kernel = program.k
+        print(written_by_running(clsched.CommandQueue(context), kernel, 2), read_only(kernel))
     """
-    assert script(body % "cl", env={"POCL_EXTRA_BUILD_FLAGS": "-DOUT=b"}).stdout == "{1} False\n"
-    assert script(body % "clsched").stdout == "{0} {1}\n"
+    assert script(body, start).stdout == expected + "\n"
 
 
 @pytest.mark.parametrize("rebuild", [lambda p, o: p.build(o), lambda p, o: cl.Program.build.__wrapped__(p, o)])

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from clsched._driver.macros import ever_adding
+import pyopencl.cache
+
+from clsched._driver import calls, handles, variables
 
 _latest = threading.local()
 
+# From `import clsched` on, builds get entries of their own: nothing says under which variables the others were made.
+with contextlib.suppress(AttributeError):  # an unsupported pyopencl, which `calls.verify` reports
+    _identify = pyopencl.cache.get_device_cache_id
+    pyopencl.cache.get_device_cache_id = lambda device: (_identify(device), "clsched", *variables.ever_adding(device))
+_HAS_SEEN_ALL = not any(map(handles.instances_of, filter(None, (calls.RawProgram, pyopencl.Kernel))))
+
+
+def may_hide_options(device: pyopencl.Device) -> bool:
+    """Whether a cached binary, of a build that we did not watch, may have had options from the environment."""
+    return not _HAS_SEEN_ALL or bool(variables.ever_adding(device))
+
 
 def patch() -> None:
-    import pyopencl.cache
-
     check: Callable[[Any], bool] = pyopencl.cache.check_dependencies
 
     def noting(dependencies: Any) -> bool:
@@ -23,9 +35,6 @@ def patch() -> None:
         return is_hit
 
     pyopencl.cache.check_dependencies = noting  # type: ignore[assignment]
-    # Our builds get entries of their own, since nothing says under which variables the others were made.
-    identify = pyopencl.cache.get_device_cache_id
-    pyopencl.cache.get_device_cache_id = lambda device: (identify(device), "clsched", *ever_adding(device))
 
 
 def take_hits() -> list[dict[str, str]]:
@@ -34,7 +43,5 @@ def take_hits() -> list[dict[str, str]]:
 
 
 def was_built_with(hit: dict[str, str], header: str) -> bool:
-    from pyopencl.cache import new_hash
-
     path = Path(header).resolve()
-    return hit.get(str(path)) == new_hash(path.read_bytes()).hexdigest()
+    return hit.get(str(path)) == pyopencl.cache.new_hash(path.read_bytes()).hexdigest()

@@ -79,6 +79,7 @@ def verify() -> None:
     for owner, name in (
         (pyopencl.invoker, "generate_enqueue_and_set_args"),
         (pyopencl.cache, "check_dependencies"),
+        (pyopencl.cache, "get_device_cache_id"),
         (cl.Program, "_get_prg"),
         (cl.Program, "_process_build_options"),
     ):
@@ -229,6 +230,10 @@ def set_args(kernel: cl.Kernel, *values: object) -> None:
 def build_options(context: cl.Context, options: Any) -> str:
     """What pyopencl gives the driver for a build with these options."""
     return os.fsdecode(cl.Program._process_build_options(context, options)[0])
+
+
+def is_pyopencls_header(path: str) -> bool:
+    return Path(path).resolve().is_relative_to(Path(cl.__file__).resolve().parent)
 
 
 def is_from(raw: Any, kind: str) -> bool:

@@ -105,7 +105,8 @@ class FromSource(Origin):
             raise CannotTell(f"{variable} is set, or was, and may have added build options")
         added = self._compiler.added_options
         if self._build is None:
-            if self._may_be_cached() or not reported.rstrip().endswith(added.strip()):
+            is_hidden = self._may_be_cached() and any(map(binary_cache.may_hide_options, self._devices))
+            if is_hidden or not reported.rstrip().endswith(added.strip()):
                 raise CannotTell(f"the environment may have added build options{_TOO_EARLY}")
             return gather(text, reported)
         options, given, extra = f"{self._options} {added}", parse_options(self._options), parse_options(added)
@@ -138,6 +139,8 @@ class FromSource(Origin):
         path = Path(header.path)
         if path.is_relative_to(self._source.directory) and not any(map(path.is_relative_to, absolute)):
             return header.is_read
+        if header.is_read and not calls.is_pyopencls_header(header.path) and self._may_be_cached():
+            return True
         return _has_changed(path, _BEFORE_ANY_BUILD)
 
     def _may_be_cached(self) -> bool:
