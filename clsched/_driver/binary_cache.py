@@ -10,7 +10,7 @@ from typing import Any
 
 import pyopencl.cache
 
-from clsched._driver import calls, handles, variables
+from clsched._driver import handles, variables
 
 _latest = threading.local()
 
@@ -18,12 +18,11 @@ _latest = threading.local()
 with contextlib.suppress(AttributeError):  # an unsupported pyopencl, which `calls.verify` reports
     _identify = pyopencl.cache.get_device_cache_id
     pyopencl.cache.get_device_cache_id = lambda device: (_identify(device), "clsched", *variables.ever_adding(device))
-_HAS_SEEN_ALL = not any(map(handles.instances_of, filter(None, (calls.RawProgram, pyopencl.Kernel))))
 
 
 def may_hide_options(device: pyopencl.Device) -> bool:
     """Whether a cached binary, of a build that we did not watch, may have had options from the environment."""
-    return not _HAS_SEEN_ALL or bool(variables.ever_adding(device))
+    return handles.had_programs or bool(variables.ever_adding(device))
 
 
 def patch() -> None:

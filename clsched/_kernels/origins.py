@@ -5,6 +5,7 @@ The analysis reads headers from disk, so its answer counts only if those are the
 
 from __future__ import annotations
 
+import functools
 import logging
 import os
 import re
@@ -105,7 +106,7 @@ class FromSource(Origin):
             raise CannotTell(f"{variable} is set, or was, and may have added build options")
         added = self._compiler.added_options
         if self._build is None:
-            is_hidden = self._may_be_cached() and any(map(binary_cache.may_hide_options, self._devices))
+            is_hidden = self._may_be_cached and any(map(binary_cache.may_hide_options, self._devices))
             if is_hidden or not reported.rstrip().endswith(added.strip()):
                 raise CannotTell(f"the environment may have added build options{_TOO_EARLY}")
             return gather(text, reported)
@@ -139,10 +140,11 @@ class FromSource(Origin):
         path = Path(header.path)
         if path.is_relative_to(self._source.directory) and not any(map(path.is_relative_to, absolute)):
             return header.is_read
-        if header.is_read and not calls.is_pyopencls_header(header.path) and self._may_be_cached():
+        if header.is_read and not calls.is_pyopencls_header(header.path) and self._may_be_cached:
             return True
         return _has_changed(path, _BEFORE_ANY_BUILD)
 
+    @functools.cached_property
     def _may_be_cached(self) -> bool:
         """Whether it may be a binary from pyopencl's cache, and so of any age."""
         is_known = all(map(devices.has_known_binaries, self._devices))
