@@ -88,6 +88,7 @@ def on_32_lanes():
 
 
 def pixels(page):
+    page.evaluate("new Promise(requestAnimationFrame)")  # a scroll asks for its drawing only as this frame begins
     return page.evaluate("new Promise(done => requestAnimationFrame(() => done(canvas.toDataURL())))")
 
 
